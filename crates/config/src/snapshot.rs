@@ -1,17 +1,20 @@
 //! Everything that calls are decided by, compiled once and never changed.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::HashMap, sync::Arc, time::Duration};
 
 use globset::GlobSet;
 use indexmap::IndexMap;
 use protocol::Digest;
 use rules::{
-    catalog::{Definition, Invocation, Kind, Tool},
+    catalog::{Definition, Effect, Invocation, Kind, Tool, published_name},
     expr::Expression,
     screening::Secrets,
 };
 
-use crate::{Config, Diagnostic, Sources};
+use crate::{
+    Config, Diagnostic, Sources,
+    file::{self, Either},
+};
 
 /// The gateway's own tools, and policy's groups.
 pub const RESERVED_NAMES: [&str; 7] =
@@ -45,6 +48,19 @@ pub(crate) struct Wanted {
 }
 
 impl Wanted {
+    /// The `expose` entry for a name: its own, or else the first glob that matches.
+    pub(crate) fn exposure<'a>(
+        &self,
+        settings: &'a file::Upstream,
+        name: &str,
+    ) -> Option<(&'a String, Cow<'a, file::Tool>)> {
+        let by_glob = || settings.expose.get_index(self.exposed.matches(name).into_iter().min()?);
+        settings.expose.get_key_value(name).or_else(by_glob).map(|(key, settings)| match settings {
+            Either::Short(effect) => (key, Cow::Owned(file::Tool { effect: Some(*effect), ..file::Tool::default() })),
+            Either::Full(settings) => (key, Cow::Borrowed(&**settings)),
+        })
+    }
+
     pub(crate) fn covers(&self, kind: Kind, name: &str) -> bool {
         let is_reached = match kind {
             Kind::Tool => self.names.contains(name) || self.exposed.is_match(name),
@@ -77,6 +93,19 @@ impl Snapshot {
     /// Whether a definition needs a person's review: the config exposes it or calls it.
     pub fn wants(&self, upstream: &str, kind: Kind, name: &str) -> bool {
         self.wanted.get(upstream).is_some_and(|wanted| wanted.covers(kind, name))
+    }
+
+    /// The name and effect that a tool would be published with, if it is exposed.
+    pub fn exposure(&self, definition: &Definition) -> Option<(String, Effect)> {
+        let settings =
+            self.config.file.upstreams.get(&definition.upstream).filter(|_| definition.kind == Kind::Tool)?;
+        let (_, tool) = self.wanted.get(&definition.upstream)?.exposure(settings, &definition.name)?;
+        Some((
+            tool.name
+                .clone()
+                .unwrap_or_else(|| published_name(&settings.prefix(&definition.upstream), &definition.name)),
+            tool.effect?,
+        ))
     }
 
     pub fn tool_by_id(&self, id: &str) -> Option<&Arc<Tool>> {

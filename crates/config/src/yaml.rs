@@ -215,3 +215,62 @@ impl Yaml {
         })
     }
 }
+
+/// A value as one line of YAML. Text is quoted unless it can only be read as that same text.
+pub fn flow(value: &Value) -> String {
+    let text = |text: &str| {
+        let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c));
+        if is_word
+            && !["true", "false", "null", "yes", "no", "on", "off", "y", "n", "inf", "nan", "infinity"]
+                .contains(&text.to_lowercase().as_str())
+        {
+            return text.to_owned();
+        }
+        let escape =
+            |c: char| if protocol::text::is_hidden(c) { format!("\\U{:08x}", u32::from(c)) } else { c.to_string() };
+        Value::from(text).to_string().chars().map(escape).collect()
+    };
+    match value {
+        Value::String(own) => text(own),
+        Value::Array(items) => format!("[{}]", items.iter().map(flow).collect::<Vec<_>>().join(", ")),
+        Value::Object(members) if !members.is_empty() => {
+            format!(
+                "{{ {} }}",
+                members
+                    .iter()
+                    .map(|(name, member)| format!("{}: {}", text(name), flow(member)))
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            )
+        }
+        other => other.to_string(),
+    }
+}
+
+/// A map or a list as lines of YAML at this indent. What fits on one line is put on one.
+pub fn block(value: &Value, indent: usize) -> String {
+    let (margin, is_short) = (" ".repeat(indent), |value: &Value| {
+        !(value.is_object() || value.is_array()) || flow(value).len() + indent <= 96
+    });
+    let member = |(name, value): (&String, &Value)| match is_short(value) && indent > 0
+        || flow(value).len() <= 2
+        || !(value.is_object() || value.is_array())
+    {
+        true => format!("{margin}{}: {}\n", flow(&name.as_str().into()), flow(value)),
+        false => format!("{margin}{}:\n{}", flow(&name.as_str().into()), block(value, indent + 2)),
+    };
+    match value {
+        Value::Object(members) => members.iter().map(member).collect(),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| {
+                format!(
+                    "{margin}- {}\n",
+                    if is_short(item) { flow(item) } else { block(item, indent + 2).trim().to_owned() }
+                )
+            })
+            .collect(),
+        other => flow(other),
+    }
+}

@@ -49,6 +49,14 @@ impl Reply {
         }
     }
 
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Json { body, .. } | Self::Rpc(body) => body.text().len(),
+            Self::Text { body, .. } => body.len(),
+            Self::Unreadable { .. } => 0,
+        }
+    }
+
     /// An MCP reply's `result`.
     pub fn result(&self) -> Option<Node<'_>> {
         self.rpc("result")

@@ -121,7 +121,7 @@ impl Tx<'_> {
         Ok(self.setting("generation")?.unwrap_or_default())
     }
 
-    pub(crate) fn next_generation(&mut self) -> Result<()> {
+    pub fn next_generation(&mut self) -> Result<()> {
         self.set("generation", Some(&crate::id::new("", crate::id::now())))
     }
 }

@@ -7,6 +7,8 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Result, Tx, driver::cells};
 
+/// The setting that changes when a user connects or disconnects an account.
+pub const CHANGED: &str = "vault.changed";
 /// Longer than a token endpoint may take to answer.
 const LEASE: Duration = Duration::from_secs(20);
 
@@ -22,6 +24,12 @@ pub fn put(tx: &mut Tx<'_>, name: &str, secret: &impl Serialize) -> Result<()> {
         cells![name, &sealed],
     )
     .map(drop)
+}
+
+/// Ends a lease. If the entry was removed meanwhile, it stays removed.
+pub fn replace(tx: &mut Tx<'_>, name: &str, secret: &impl Serialize) -> Result<()> {
+    let sealed = tx.seal(name, secret)?;
+    tx.execute("UPDATE vault SET sealed = ?2, leased_until = 0 WHERE name = ?1", cells![name, &sealed]).map(drop)
 }
 
 pub fn remove(tx: &mut Tx<'_>, name: &str) -> Result<bool> {
@@ -41,4 +49,8 @@ pub fn lease<T: DeserializeOwned>(tx: &mut Tx<'_>, name: &str) -> Result<Option<
 /// Returns whether this is the nonce's first use.
 pub fn spend(tx: &mut Tx<'_>, nonce: &str, expires: Time) -> Result<bool> {
     Ok(tx.execute("INSERT INTO spent VALUES (?1, ?2) ON CONFLICT DO NOTHING", cells![nonce, expires])? > 0)
+}
+
+pub fn is_spent(tx: &mut Tx<'_>, nonce: &str) -> Result<bool> {
+    Ok(tx.first("SELECT expires FROM spent WHERE nonce = ?1", cells![nonce], |_| Ok(()))?.is_some())
 }

@@ -73,6 +73,12 @@ pub fn extend_headers<'a>(
     Ok(())
 }
 
+/// Connects, with TLS if the URL has it, and sends nothing.
+pub async fn try_connecting(url: &str, ca: Option<PathBuf>) -> Result<(), String> {
+    let client = Client::new(url.parse().map_err(|error| format!("its URL is invalid: {error}"))?, ca, false)?;
+    timeout(CONNECT_WITHIN, client.connect()).await.map_err(|_| "no connection in time")?.map(drop)
+}
+
 impl Client {
     pub fn new(url: Url, ca: Option<PathBuf>, public_only: bool) -> Result<Arc<Self>, String> {
         let host = HeaderValue::try_from(&url[Position::BeforeHost..Position::AfterPort])

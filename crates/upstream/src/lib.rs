@@ -1,5 +1,7 @@
 //! Plain transport to upstreams. It decides nothing, retries nothing that may have left, and follows no redirect.
 
+#![expect(clippy::disallowed_methods, reason = "the rule is for the crates that use this one")]
+
 mod breaker;
 pub mod child;
 pub mod http;

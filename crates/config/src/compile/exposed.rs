@@ -22,17 +22,6 @@ use crate::{
     file::{self, Either},
 };
 
-impl<'a> Catalog<'a> {
-    /// The `expose` entry for a name: its own, or else the first glob that matches.
-    pub(super) fn exposure(&self, name: &str) -> Option<(&'a String, Cow<'a, file::Tool>)> {
-        let by_glob = || self.settings.expose.get_index(self.wanted.exposed.matches(name).into_iter().min()?);
-        self.settings.expose.get_key_value(name).or_else(by_glob).map(|(key, settings)| match settings {
-            Either::Short(effect) => (key, Cow::Owned(file::Tool { effect: Some(*effect), ..file::Tool::default() })),
-            Either::Full(settings) => (key, Cow::Borrowed(&**settings)),
-        })
-    }
-}
-
 /// Takes an argument out of a schema, following local references on the way to it.
 fn remove_argument(root: &mut Value, path: &[String]) {
     let Some((name, above)) = path.split_last() else { return };
@@ -93,7 +82,8 @@ impl Compiler<'_> {
                     .map(|(_, name)| name.to_string())
                     .collect(),
             };
-            let chosen: Vec<_> = offered.iter().filter_map(|name| Some((name, catalog.exposure(name)?))).collect();
+            let chosen: Vec<_> =
+                offered.iter().filter_map(|name| Some((name, catalog.wanted.exposure(settings, name)?))).collect();
             for (key, entry) in &settings.expose {
                 let at = at.key(key);
                 self.refuse_keys(

@@ -73,7 +73,7 @@ impl Compiler<'_> {
                 let exposed = self
                     .upstreams
                     .get(upstream.as_str())
-                    .and_then(|catalog| catalog.exposure(name))
+                    .and_then(|catalog| catalog.wanted.exposure(settings, name))
                     .and_then(|(_, tool)| tool.effect);
                 let may_write = exposed.map_or_else(
                     || matches!(&call.target.via, Via::Rest(endpoint) if !endpoint.only_reads()),

@@ -113,6 +113,10 @@ pub enum Event {
         by: String,
     },
     Delivered,
+    /// Nothing more can be done for it by machine.
+    Abandon {
+        why: String,
+    },
     /// The store was restored from a backup, and may have forgotten sends.
     Restored,
 }

@@ -64,7 +64,13 @@ impl Operation {
                 self.started.get_or_insert(now);
                 Ok(self.stick("The store was restored from a backup, so what was sent for this is not known.", now))
             }
-            Event::Expire { .. } | Event::Delivered | Event::Restored => Err(Rejected::State(self.state)),
+            Event::Abandon { why } if matches!(self.state, State::Running | State::Unknown) => {
+                self.settle_whole = true;
+                Ok(self.stick(&why, now))
+            }
+            Event::Expire { .. } | Event::Delivered | Event::Restored | Event::Abandon { .. } => {
+                Err(Rejected::State(self.state))
+            }
         }
     }
 

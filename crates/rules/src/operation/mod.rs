@@ -60,6 +60,8 @@ pub struct Proposed {
     pub effect: Effect,
     pub upstreams: Vec<String>,
     pub arguments: Exact,
+    /// The fields of its resources that its steps read, by path.
+    pub fields: Vec<(String, Exact)>,
     pub summary: String,
     /// Whether each of its writes has an `undo`.
     pub undoable: bool,

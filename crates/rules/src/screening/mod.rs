@@ -19,11 +19,19 @@ pub const REDACTED: &str = "[redacted]";
 
 /// A tool result that holds `value`, as text and, if it is an object, as structured content.
 pub fn result_of(value: &Value) -> String {
-    let text = protocol::json::At::plain(value);
-    let block = Object::with_capacity(text.len() * 5 / 4 + 32).raw("type", "\"text\"").text("text", &text).end();
+    result_with(&protocol::json::At::plain(value), value.is_object())
+}
+
+/// The same for a value that is already JSON text.
+pub fn result_of_json(json: &str) -> String {
+    result_with(json, json.starts_with('{'))
+}
+
+fn result_with(text: &str, is_object: bool) -> String {
+    let block = Object::with_capacity(text.len() * 5 / 4 + 32).raw("type", "\"text\"").text("text", text).end();
     let result =
         Object::with_capacity(block.len() + text.len() + 256).with("content", |out| out.extend(["[", &block, "]"]));
-    result.maybe_raw("structuredContent", value.is_object().then_some(&text)).end()
+    result.maybe_raw("structuredContent", is_object.then_some(text)).end()
 }
 
 /// An MCP result that passed, without the members that are ours to set.

@@ -47,13 +47,19 @@ struct Writer {
 pub struct Journal {
     folder: PathBuf,
     writer: Mutex<Writer>,
+    backlog: AtomicU64,
     draining: tokio::sync::Mutex<()>,
 }
 
 impl Journal {
     pub fn new(folder: PathBuf) -> Result<Self> {
         fs::create_dir_all(&folder)?;
-        Ok(Self { folder, writer: Mutex::default(), draining: tokio::sync::Mutex::default() })
+        Ok(Self {
+            folder,
+            writer: Mutex::default(),
+            backlog: AtomicU64::new(0),
+            draining: tokio::sync::Mutex::default(),
+        })
     }
 
     /// Returns once the operating system has the event, so that it outlives this process.
@@ -92,6 +98,7 @@ impl Journal {
         let mut writer = self.writer.lock();
         if !writer.waiting.is_empty() {
             let written = self.write(&mut writer);
+            self.measure(&writer);
             writer.waiting.clear();
             writer.waiting.shrink_to(CHUNK);
             drop(std::mem::take(&mut writer.batch).set(written));
@@ -127,12 +134,13 @@ impl Journal {
 
     /// Bytes that the store doesn't have yet.
     pub fn backlog(&self) -> u64 {
-        self.writer
-            .lock()
-            .segments
-            .iter()
-            .map(|one| one.length.load(Ordering::Acquire).saturating_sub(one.taken.load(Ordering::Acquire)))
-            .sum()
+        self.backlog.load(Ordering::Relaxed)
+    }
+
+    fn measure(&self, writer: &Writer) {
+        let waiting =
+            |one: &Arc<Segment>| one.length.load(Ordering::Acquire).saturating_sub(one.taken.load(Ordering::Acquire));
+        self.backlog.store(writer.segments.iter().map(waiting).sum(), Ordering::Relaxed);
     }
 
     /// Moves what has been written so far into the store. With `closing`, the file being written goes too.
@@ -146,9 +154,9 @@ impl Journal {
         for (index, segment) in segments.iter().enumerate() {
             let is_closed = !is_open || index + 1 < segments.len();
             drain(store, segment.clone(), is_closed).await?;
-            if is_closed {
-                self.writer.lock().segments.retain(|other| !Arc::ptr_eq(other, segment));
-            }
+            let mut writer = self.writer.lock();
+            writer.segments.retain(|other| !is_closed || !Arc::ptr_eq(other, segment));
+            self.measure(&writer);
         }
         Ok(())
     }

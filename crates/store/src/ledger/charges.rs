@@ -37,7 +37,7 @@ fn spent(tx: &mut Tx<'_>, tool: &str, demand: &Demand, now: Time) -> Result<Amou
 }
 
 /// The gates of the limits that these demands would pass, or the refusal of one that may not be passed.
-pub fn weigh(
+pub(super) fn weigh(
     tx: &mut Tx<'_>,
     tool: &str,
     demands: &[Demand],

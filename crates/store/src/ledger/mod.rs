@@ -6,9 +6,11 @@ mod holds;
 mod query;
 mod save;
 
-pub use charges::{live_limits, weigh};
+pub use charges::live_limits;
+use charges::weigh;
 use protocol::Time;
-pub use query::{Filter, due, get, has_later_write, like, list, open_tools};
+use query::has_later_write;
+pub use query::{Filter, count_open, due, get, is_overtaken, like, list, open_tools};
 use rules::{
     Code, Refusal,
     catalog::{Effect, Held},
@@ -97,6 +99,12 @@ pub fn recall(tx: &mut Tx<'_>, operation: &Operation) -> Result<Option<Admitted>
     }
 }
 
+/// What its limits would say to an operation now. Nothing is reserved.
+pub fn weigh_now(tx: &mut Tx<'_>, operation: &Operation) -> Result<std::result::Result<Vec<Gate>, Refusal>> {
+    let now = lock(tx, operation, &[])?;
+    weigh(tx, &operation.proposed.tool_id, &operation.demands, now)
+}
+
 pub fn admit(tx: &mut Tx<'_>, admission: Admission) -> Result<Admitted> {
     let Admission { mut operation, mut gates, on_purpose, first } = admission;
     let now = lock(tx, &operation, &[])?;
@@ -139,7 +147,13 @@ pub fn admit(tx: &mut Tx<'_>, admission: Admission) -> Result<Admitted> {
         }));
     }
     (operation.created, operation.expires) = (now, now + operation.patience);
-    let effects = enter(&mut operation, gates, first, &siblings, now);
+    operation.yeses.iter_mut().for_each(|yes| yes.at = now);
+    operation.due = Some(now);
+    let effects = match operation.proposed.undoes {
+        // An undo is opened by a person, and has yet to go through the checks that a call has passed.
+        Some(_) => operation.apply(Event::Wake, now).unwrap_or_default(),
+        None => enter(&mut operation, gates, first, &siblings, now),
+    };
     save(tx, None, &operation, &effects, now)?;
     Ok(Admitted::Opened(operation, effects))
 }
@@ -150,17 +164,15 @@ pub fn start(tx: &mut Tx<'_>, id: &str, start: Start) -> Result<Applied> {
     if operation.state != State::Approved || operation.moves != start.after {
         return Ok((operation, Err(Rejected::Stale)));
     }
-    let is_overtaken =
+    let is_too_late =
         match operation.proposed.undoes.as_deref().map(|original| get(tx, original)).transpose()?.flatten() {
-            Some(original) => {
-                original.state != State::Succeeded || has_later_write(tx, &original, &original.proposed.touches)?
-            }
+            Some(original) => original.state != State::Succeeded || is_overtaken(tx, &original)?,
             None => false,
         };
     let event = match weigh(tx, &operation.proposed.tool_id, &start.demands, now)? {
         _ if operation.expires <= now => Event::Expire { why: "It could not start in time.".to_owned() },
         _ if is_held_back(tx, &operation)? => Event::Defer { until: now + holds::RETRY * 4 },
-        _ if is_overtaken => Event::Abort {
+        _ if is_too_late => Event::Abort {
             after: start.after,
             failure: Refusal::plain(Code::Denied, "The record has been changed since, so this can't be undone."),
         },

@@ -29,7 +29,7 @@ pub fn due(tx: &mut Tx<'_>, limit: i64) -> Result<Vec<String>> {
 }
 
 /// Whether another write that may have had its effect began in one of these buckets since this operation did.
-pub fn has_later_write(tx: &mut Tx<'_>, operation: &Operation, buckets: &[String]) -> Result<bool> {
+pub(super) fn has_later_write(tx: &mut Tx<'_>, operation: &Operation, buckets: &[String]) -> Result<bool> {
     for bucket in buckets {
         let sql = "SELECT at FROM charges WHERE bucket = ?1 AND at >= ?2 AND operation <> ?3 LIMIT 1";
         if tx.first(sql, cells![bucket, operation.started, &operation.id], |_| Ok(()))?.is_some() {
@@ -37,6 +37,16 @@ pub fn has_later_write(tx: &mut Tx<'_>, operation: &Operation, buckets: &[String
         }
     }
     Ok(false)
+}
+
+/// Whether its resources, or with none its user through the same tool, have been written since.
+pub fn is_overtaken(tx: &mut Tx<'_>, operation: &Operation) -> Result<bool> {
+    let proposed = &operation.proposed;
+    has_later_write(
+        tx,
+        operation,
+        if proposed.touches.is_empty() { std::slice::from_ref(&proposed.actor) } else { &proposed.touches },
+    )
 }
 
 /// The latest other operations of the same tool on its resources, or by the same user where it names none.
@@ -88,4 +98,15 @@ pub fn list(tx: &mut Tx<'_>, filter: &Filter) -> Result<Vec<Operation>> {
 /// The ids of the tools that have open operations.
 pub fn open_tools(tx: &mut Tx<'_>) -> Result<Vec<String>> {
     tx.texts("SELECT DISTINCT tool FROM operations WHERE due >= 0", &[])
+}
+
+/// How many operations are in each open state.
+pub fn count_open(tx: &mut Tx<'_>) -> Result<Vec<(State, i64)>> {
+    let counted = tx.all("SELECT state, count(*) FROM operations WHERE due >= 0 GROUP BY state", &[], |row| {
+        Ok((row.parse::<State>(0)?, row.int(1)))
+    })?;
+    Ok(State::OPEN
+        .into_iter()
+        .map(|state| (state, counted.iter().find(|(other, _)| *other == state).map_or(0, |(_, count)| *count)))
+        .collect())
 }

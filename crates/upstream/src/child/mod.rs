@@ -165,6 +165,28 @@ impl Child {
     }
 }
 
+/// Runs a shell that only prints a word, in a sandbox with no grants.
+pub async fn try_sandbox() -> Result<(), String> {
+    let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
+    let (argv, sandbox) = (
+        ["/bin/sh", "-c", "echo confined >&2"].map(str::to_owned).to_vec(),
+        Some(Grants { memory: 1 << 30, ..Grants::default() }),
+    );
+    let launch = Launch {
+        argv,
+        env: Vec::new(),
+        secrets: Vec::new(),
+        folder: folder.path().to_owned(),
+        home: folder.path().join("home"),
+        sandbox,
+    };
+    let ((child, _input, _output, mut errors), mut said) =
+        (Child::spawn(&launch, std::sync::Arc::new(drop))?, String::new());
+    drop(tokio::io::AsyncReadExt::read_to_string(&mut errors, &mut said).await);
+    child.stop().await;
+    if said.trim() == "confined" { Ok(()) } else { Err(said.trim().to_owned()) }
+}
+
 /// On Linux this names the running program even after an upgrade has replaced its file.
 fn own_program() -> PathBuf {
     Some(Path::new("/proc/self/exe").to_owned())

@@ -13,7 +13,7 @@ use protocol::{
     wire::Reply,
 };
 
-use super::{Options, Session, Transport, pipe::Pipe, router::Router, streamable::Endpoint};
+use super::{Options, Peer, Session, Transport, pipe::Pipe, router::Router, streamable::Endpoint};
 use crate::{Sent, child::Launch, http::Client};
 
 /// An old server may stay silent on `server/discover`.
@@ -58,6 +58,18 @@ type Headers<'a> = &'a (dyn Fn() -> HeaderMap + Sync);
 
 impl Session {
     pub async fn connect(address: &Address, options: Options, headers: Headers<'_>) -> Result<Self, ConnectError> {
+        Peer::connect(address, options, headers).await.map(|peer| Self(Arc::new(peer)))
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        self.router.close();
+    }
+}
+
+impl Peer {
+    async fn connect(address: &Address, options: Options, headers: Headers<'_>) -> Result<Self, ConnectError> {
         let mut session = Self::open(address, &options, false, headers).await?;
         let is_local = matches!(address, Address::Command(_));
         if options.revision.is_none_or(Revision::is_modern) {

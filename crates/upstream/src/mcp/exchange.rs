@@ -14,7 +14,7 @@ use protocol::{
 };
 use tokio::time::Instant;
 
-use super::{Call, Listener, Session, Transport};
+use super::{Call, Listener, Peer, Transport};
 use crate::Sent;
 
 const MAX_PARKED: usize = 64;
@@ -61,7 +61,7 @@ impl Transport {
     }
 }
 
-impl Session {
+impl Peer {
     pub(super) fn exchange(&self, id: u64, message: String, call: Call<'_>) -> Exchange {
         let is_routed = !self.revision.is_modern() || matches!(self.transport, Transport::Pipe(_));
         let headers = if is_routed { call.headers.clone() } else { HeaderMap::new() };

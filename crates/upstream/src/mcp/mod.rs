@@ -95,7 +95,26 @@ enum Transport {
     Pipe(pipe::Pipe),
 }
 
-pub struct Session {
+/// It ends when it is dropped.
+pub struct Session(Arc<Peer>);
+
+impl std::ops::Deref for Session {
+    type Target = Peer;
+
+    fn deref(&self) -> &Peer {
+        &self.0
+    }
+}
+
+impl Session {
+    /// A handle for following its notices, which doesn't keep it open.
+    pub fn watcher(&self) -> Arc<Peer> {
+        self.0.clone()
+    }
+}
+
+/// The server at the other end of a session.
+pub struct Peer {
     options: Options,
     transport: Transport,
     router: Arc<Router>,
@@ -115,7 +134,7 @@ pub(crate) fn describe(error: &json::Error) -> String {
     }
 }
 
-impl Session {
+impl Peer {
     /// False once the process has gone, or the server has forgotten the session.
     pub fn is_alive(&self) -> bool {
         self.router.is_open()

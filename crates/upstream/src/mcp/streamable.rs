@@ -23,7 +23,7 @@ use protocol::{
 use sse_stream::{Sse, SseByteStream};
 use tokio::time::{Instant, timeout};
 
-use super::{Call, Session, describe, exchange::Incoming, router::Router};
+use super::{Call, Peer, describe, exchange::Incoming, router::Router};
 use crate::{
     Bounds, Sent,
     http::{Client, Request, Response, Unread, extend_headers},
@@ -274,7 +274,7 @@ impl Endpoint {
     }
 
     /// Reads a legacy server's standing stream until it ends.
-    pub(super) async fn listen(&self, session: &Session, headers: HeaderMap) {
+    pub(super) async fn listen(&self, session: &Peer, headers: HeaderMap) {
         let Some(response) = self.reopen(session.revision, headers.clone(), None).await else { return };
         let mut events = events(response, self.bounds.bytes).boxed();
         while let Some(event) = events.next().await {
