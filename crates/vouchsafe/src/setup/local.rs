@@ -193,9 +193,9 @@ impl Needs {
             (true, _) if is_script => {}
             // A file of the server's own data is often replaced rather than written in place.
             (exists, Some(above)) if !path.is_dir() && (is_variable || !exists) && path.extension().is_some() => {
-                drop(self.write.insert(above.to_owned()))
+                self.write.extend([above.to_owned()])
             }
-            (true, _) => drop(self.write.insert(path.clone())),
+            (true, _) => self.write.extend([path.clone()]),
             (false, _) => return text.to_owned(),
         }
         format!("{option}{}{}", if option.is_empty() { "" } else { "=" }, path.display())
