@@ -193,7 +193,7 @@ fn duplicate(done: &Operation, record: &mut Record<'_>) -> Refusal {
         Some(Outcome::Result(checked)) => protocol::json::Document::own(checked.result.clone())
             .map(|result| protocol::wire::content_text(result.root()))
             .unwrap_or_default(),
-        _ => "(withheld)".to_owned(),
+        _ => "(not available)".to_owned(),
     };
     let text = format!(
         "This was already done at {}, as operation {}. Its result was: {earlier}",

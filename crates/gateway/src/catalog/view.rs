@@ -60,9 +60,10 @@ impl View {
     fn make(snapshot: &Snapshot, roles: &[String], revoked: &Revoked, is_served: impl Fn(&Tool) -> bool) -> Self {
         let is_listed = |tool: &&Arc<Tool>| tool.is_visible_to(roles) && is_served(tool);
         let tools: Vec<_> = snapshot.tools.values().filter(is_listed).cloned().collect();
-        // An operation can outlast its tool's suspension, and must still be asked after.
+        let has_confidential = snapshot.tools.values().any(|tool| tool.label == rules::catalog::Label::Confidential);
+// An operation can outlast its tool's suspension, and must still be asked after.
         let has_operations =
-            snapshot.tools.values().any(|tool| tool.is_visible_to(roles) && tool.may_open_operations());
+            snapshot.tools.values().any(|tool| tool.is_visible_to(roles) && tool.may_open_operations(has_confidential));
         let is_searched = matches!(snapshot.config.file.tool_search, Some(Either::Full(most)) if tools.len() > most);
         let accepted = |kind| {
             let is_served = move |definition: &&rules::catalog::Definition| {

@@ -198,6 +198,11 @@ impl Operation {
         self.state.is_open() || unclaimed_read || (self.holds_share() && self.proposed.repeat.is_some())
     }
 
+    /// Whether an operator's word stands in for its result.
+    pub fn was_resolved(&self) -> bool {
+        matches!(self.outcome, Some(Outcome::Withheld(_))) && (self.settle_whole || self.actions.iter().any(|action| action.by_hand))
+    }
+
     /// The write that has not been settled yet.
     pub fn open_action(&self) -> Option<&Action> {
         self.actions.last().filter(|action| action.is_open())

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs, io,
     net::{Ipv4Addr, Shutdown, TcpListener},
-    os::{fd::AsRawFd, unix::net::UnixStream},
+    os::{fd::AsRawFd, unix::{net::UnixStream, process::CommandExt}},
     path::{Path, PathBuf},
     process::Command,
     thread,
@@ -140,9 +140,15 @@ pub(super) fn run(plan: &Plan, grants: &Grants, mut server: Command) -> io::Resu
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, proxy::PORT))?;
         thread::spawn(move || listener.incoming().flatten().for_each(|inside| drop(bridge(inside, &socket))));
     }
-    for (resource, most) in [(Resource::Data, grants.memory), (Resource::Nproc, MAX_TASKS), (Resource::Core, 0)] {
+    let caps = [(Resource::Data, grants.memory), (Resource::Nproc, MAX_TASKS), (Resource::Core, 0)];
+    let cap = |(resource, most): (Resource, u64)| {
         let most = Some(rustix::process::getrlimit(resource).maximum.map_or(most, |hard| hard.min(most)));
-        setrlimit(resource, Rlimit { current: most, maximum: most })?;
+        setrlimit(resource, Rlimit { current: most, maximum: most })
+    };
+    // They are set after the fork, because this process's own allocator has reserved more than a small cap.
+    #[expect(unsafe_code, reason = "the closure makes only system calls, and neither allocates nor locks")]
+    unsafe {
+        server.pre_exec(move || Ok(caps.into_iter().try_for_each(cap)?));
     }
     // These restrictions bind only this thread and what it starts, so the bridge can still reach the proxy.
     restrict_files(plan, grants).map_err(|error| io::Error::other(format!("Landlock is not available: {error}")))?;

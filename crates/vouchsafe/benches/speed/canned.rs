@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-const NAMES: [&str; 5] = ["small", "large", "string", "write", "slow"];
+const NAMES: [&str; 5] = ["small", "large", "string", "save", "slow"];
 
 fn records(count: usize) -> Value {
     let (mut random, words) =
@@ -40,7 +40,7 @@ static RESULTS: LazyLock<HashMap<&str, String>> = LazyLock::new(|| {
     );
     [
         ("small", small.clone()),
-        ("write", small),
+        ("save", small),
         ("large", result("3160 records", &VALUES["large"])),
         ("string", result(&prose, r#"{"owner":"alice","items":[]}"#)),
     ]

@@ -21,7 +21,7 @@ pub struct Case {
 
 pub const READ: Case = Case { name: "small read", tool: "small", connections: 64, tools: 10, policies: 10, twist: "" };
 pub const LARGE: Case = Case { name: "265 KB result", tool: "large", connections: 16, ..READ };
-pub const WRITE: Case = Case { name: "durable write", tool: "write", ..READ };
+pub const WRITE: Case = Case { name: "durable write", tool: "save", ..READ };
 
 pub const CORE: [Case; 5] = [
     READ,
@@ -102,7 +102,7 @@ impl Case {
         };
         let trust = if self.has("third-party") { "third-party" } else { "internal" };
         format!(
-            "upstreams:\n  canned: {{ {source}, trust: {trust}, prefix: '', expose: {{ write: write, '*': read }} }}\n"
+            "upstreams:\n  canned: {{ {source}, trust: {trust}, prefix: '', expose: {{ save: write, '*': read }} }}\n"
         )
     }
 
@@ -111,7 +111,7 @@ impl Case {
         let called = if self.has("rest") || self.has("owned") {
             &["small", "large"][..]
         } else {
-            &["small", "large", "string", "write"]
+            &["small", "large", "string", "save"]
         };
         let others = (5..self.tools).map(|place| format!("tool_{place}")).cycle().take(if called.len() == 2 {
             0

@@ -149,7 +149,7 @@ pub async fn history(rig: &Rig) {
         .world
         .host(&node, "early")
         .await
-        .call("write", &crate::support::parse(r#"{"id":"first","limit":1}"#))
+        .call("save", &crate::support::parse(r#"{"id":"first","limit":1}"#))
         .await
         .unwrap();
     while written < 1e6 {

@@ -66,7 +66,7 @@ impl Load {
     pub fn message(&self) -> (Vec<String>, String) {
         let (method, id) = (
             if self.tool.is_empty() { "tools/list" } else { "tools/call" },
-            if self.tool == "write" { "NONCE---------------" } else { "small" },
+            if self.tool == "save" { "NONCE---------------" } else { "small" },
         );
         let mut params = if self.tool.is_empty() {
             json!({})

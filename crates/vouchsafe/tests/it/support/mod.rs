@@ -98,6 +98,8 @@ pub struct World {
     pub env: Vec<(String, String)>,
     /// What each server's command line starts with, such as `taskset`.
     pub launcher: Vec<String>,
+    /// The same for every other command.
+    pub prefix: Vec<String>,
 }
 
 impl World {
@@ -106,7 +108,7 @@ impl World {
         let env = ["HOME", "XDG_CONFIG_HOME"]
             .map(|name| (name.to_owned(), folder.path().join("home").display().to_string()))
             .to_vec();
-        let world = Self { folder, port: free_port(), env, launcher: Vec::new() };
+        let world = Self { folder, port: free_port(), env, launcher: Vec::new(), prefix: Vec::new() };
         world.configure(config);
         world
     }
@@ -159,7 +161,9 @@ impl World {
     }
 
     pub async fn run_with(&self, arguments: &[&str], input: &str) -> Output {
-        Output::of(self.program(&[&[BINARY], arguments].concat()), input).await
+        let argv: Vec<_> =
+            self.prefix.iter().map(String::as_str).chain([BINARY]).chain(arguments.iter().copied()).collect();
+        Output::of(self.program(&argv), input).await
     }
 
     /// The line is split at spaces.
