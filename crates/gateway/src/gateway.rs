@@ -182,6 +182,10 @@ impl Gateway {
         self.bound.store(Arc::new(Some(address)));
     }
 
+    pub fn is_serving(&self) -> bool {
+        self.purpose == Purpose::Serve
+    }
+
     /// Whether another process is serving from this data folder.
     pub fn has_server(&self) -> bool {
         self.purpose == Purpose::Command && self.presence.try_lock().map(|()| self.presence.unlock()).is_err()

@@ -179,10 +179,11 @@ impl Gateway {
         }
         match (operation.state, &operation.outcome) {
             (State::Succeeded, Some(Outcome::Result(checked))) => Ok(Screened::stored(checked.clone())),
-            (State::Succeeded, _) if !may_ask && operation.was_resolved() => {
-    Ok(Screened::own(&format!("Operation {} succeeded: an operator checked. Its result is not available.", operation.id).into()))
-}
-(State::Undone, _) => {
+            (State::Succeeded, _) if !may_ask && operation.was_resolved() => Ok(Screened::own(
+                &format!("Operation {} succeeded: an operator checked. Its result is not available.", operation.id)
+                    .into(),
+            )),
+            (State::Undone, _) => {
                 Ok(Screened::own(&format!("Operation {} succeeded, and has since been undone.", operation.id).into()))
             }
             _ => Err(self.standing(&operation).await.into()),

@@ -61,7 +61,7 @@ impl View {
         let is_listed = |tool: &&Arc<Tool>| tool.is_visible_to(roles) && is_served(tool);
         let tools: Vec<_> = snapshot.tools.values().filter(is_listed).cloned().collect();
         let has_confidential = snapshot.tools.values().any(|tool| tool.label == rules::catalog::Label::Confidential);
-// An operation can outlast its tool's suspension, and must still be asked after.
+        // An operation can outlast its tool's suspension, and must still be asked after.
         let has_operations =
             snapshot.tools.values().any(|tool| tool.is_visible_to(roles) && tool.may_open_operations(has_confidential));
         let is_searched = matches!(snapshot.config.file.tool_search, Some(Either::Full(most)) if tools.len() > most);

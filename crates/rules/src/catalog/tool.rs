@@ -127,7 +127,13 @@ impl Tool {
     }
 
     /// Whether a call can become an operation. A read can leak only where some tool is confidential.
-pub fn may_open_operations(&self, has_confidential: bool) -> bool { self.writes() || self.confirm || self.policy.has_gates() || !self.limits.is_empty() || (has_confidential && self.may_leak()) }
+    pub fn may_open_operations(&self, has_confidential: bool) -> bool {
+        self.writes()
+            || self.confirm
+            || self.policy.has_gates()
+            || !self.limits.is_empty()
+            || (has_confidential && self.may_leak())
+    }
 
     /// Whether a read could carry the model's own values to a third party.
     pub fn may_leak(&self) -> bool {

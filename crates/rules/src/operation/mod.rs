@@ -200,7 +200,8 @@ impl Operation {
 
     /// Whether an operator's word stands in for its result.
     pub fn was_resolved(&self) -> bool {
-        matches!(self.outcome, Some(Outcome::Withheld(_))) && (self.settle_whole || self.actions.iter().any(|action| action.by_hand))
+        matches!(self.outcome, Some(Outcome::Withheld(_)))
+            && (self.settle_whole || self.actions.iter().any(|action| action.by_hand))
     }
 
     /// The write that has not been settled yet.

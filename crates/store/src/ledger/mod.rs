@@ -81,7 +81,9 @@ fn answer(tx: &mut Tx<'_>, found: &Match<'_>) -> Result<Option<Admitted>> {
     Ok(match found {
         Match::Open(open) => Some(Admitted::Joined((*open).clone())),
         Match::Succeeded(done)
-            if done.delivered || done.was_resolved() || has_later_write(tx, done, std::slice::from_ref(&done.proposed.actor))? =>
+            if done.delivered
+                || done.was_resolved()
+                || has_later_write(tx, done, std::slice::from_ref(&done.proposed.actor))? =>
         {
             Some(Admitted::Duplicate((*done).clone()))
         }

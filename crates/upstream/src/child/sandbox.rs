@@ -4,7 +4,10 @@ use std::{
     collections::BTreeMap,
     fs, io,
     net::{Ipv4Addr, Shutdown, TcpListener},
-    os::{fd::AsRawFd, unix::{net::UnixStream, process::CommandExt}},
+    os::{
+        fd::AsRawFd,
+        unix::{net::UnixStream, process::CommandExt},
+    },
     path::{Path, PathBuf},
     process::Command,
     thread,

@@ -87,10 +87,7 @@ tools:
         mock.got("POST /merge").iter().map(|request| request.json()).collect::<Vec<_>>(),
         [json!(["mine1", "mine2"])]
     );
-    assert_eq!(
-        (mock.got("GET /docs/a%2Fb%3Fx%3D%23").len(), mock.got("GET").len()),
-        (1, mock.got("GET /docs/").len())
-    );
+    assert_eq!((mock.got("GET /docs/a%2Fb%3Fx%3D%23").len(), mock.got("GET").len()), (1, mock.got("GET /docs/").len()));
 }
 
 #[tokio::test]

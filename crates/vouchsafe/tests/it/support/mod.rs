@@ -23,6 +23,7 @@ use tokio::{
 };
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_vouchsafe");
+pub const KEY: &str = "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
 
 /// A port below the range that the kernel hands out, so nothing takes it between a stop and a restart.
 pub fn free_port() -> u16 {
@@ -146,7 +147,7 @@ impl World {
 
     pub fn use_database(&mut self, url: &str) {
         self.add(&format!("database: {url}"));
-        self.set_env("VOUCHSAFE_KEY", "MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=");
+        self.set_env("VOUCHSAFE_KEY", KEY);
     }
 
     pub fn program(&self, argv: &[&str]) -> Command {
