@@ -132,9 +132,13 @@ impl Front {
             );
         }
         if !gateway.is_serving() && path != "/.well-known/jwks.json" {
-            return problem(StatusCode::SERVICE_UNAVAILABLE, "No server is running: a command only lends its keys here.");
+            return problem(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "No server is running: a command only lends its keys here.",
+            );
         }
-        let is_own = |origin: &str| origin.split("://").nth(1) == Some(host) || origin == origin_of(&gateway.public_url());
+        let is_own =
+            |origin: &str| origin.split("://").nth(1) == Some(host) || origin == origin_of(&gateway.public_url());
         let foreign = request.headers().get(header::ORIGIN).filter(|origin| !origin.to_str().is_ok_and(is_own));
         match foreign.cloned() {
             None => self.route(request).await,

@@ -9,6 +9,7 @@ use std::{
 };
 
 use config::Config;
+use futures_util::future::BoxFuture;
 use gateway::Gateway;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::{
@@ -121,7 +122,12 @@ impl Server {
     }
 
     /// Serves until the gateway begins to stop, and then answers the requests that are under way.
-    pub async fn run(mut self) {
+    pub fn run(self) -> BoxFuture<'static, ()> {
+        // An unboxed future is compiled in the crate that polls it, and this one holds the whole call path.
+        Box::pin(self.accept_until_stopped())
+    }
+
+    async fn accept_until_stopped(mut self) {
         let (front, connections) = (Arc::new(Front::new(&self.gateway, Instant::now())), GracefulShutdown::new());
         let (mut changes, stopping) = (self.gateway.changes(), self.gateway.stopping.clone());
         loop {

@@ -57,7 +57,7 @@ pub fn findings(definition: &Definition, effect: Option<Effect>, others: &[(&str
     let (text, mut found) = (texts.join("\n"), Vec::new());
     let hidden = text.chars().filter(|c| is_hidden(*c) && !matches!(c, '\t' | '\r' | '\u{fe0f}')).count();
     if hidden > 0 {
-        found.push(format!("It has {hidden} hidden characters, which a model reads and a person doesn't."));
+        found.push(format!("It has hidden characters ({hidden}), which a model reads and a person doesn't."));
     }
     let lower = text.to_lowercase();
     found.extend(

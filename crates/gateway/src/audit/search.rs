@@ -81,7 +81,7 @@ pub fn gist(event: &Value) -> Gist<'_> {
         &["kind"],
         &["by", "user"],
         &["tool", "upstream"],
-        &["reason", "what", "candidate"],
+        &["reason", "what", "candidate", "definition"],
         &["outcome", "state"],
     ]
     .map(|names| first(names).unwrap_or_default());

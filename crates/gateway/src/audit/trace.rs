@@ -76,7 +76,11 @@ impl Gateway {
         let (payload, at, field) = (self.payload(person, &request).await?.unwrap_or_default(), time(&event), |name| {
             event.text(name).unwrap_or("none")
         });
-        let mut moments = Vec::new();
+        let short = |name| {
+            field(name).parse::<protocol::Digest>().map_or_else(|_| "(none)".to_owned(), |digest| digest.short())
+        };
+        let upstreams = event.entries("upstreams").map(|(name, fingerprint)| format!("{name} {}", fingerprint.plain()));
+        let (upstreams, mut moments) = (upstreams.collect::<Vec<_>>().join(", "), Vec::new());
         let mut add = |at, stage, text: String, link: Option<&str>| {
             moments.push(Moment { at, stage, text, link: link.map(str::to_owned) })
         };
@@ -85,13 +89,7 @@ impl Gateway {
         add(
             at,
             "definition",
-            format!(
-                "{} version {}, in snapshot {}, on {}",
-                field("tool"),
-                field("version"),
-                field("snapshot"),
-                event.at("upstreams")
-            ),
+            format!("{} {}, in snapshot {}, on {upstreams}.", field("tool"), short("version"), short("snapshot")),
             None,
         );
         let arguments =
@@ -99,7 +97,12 @@ impl Gateway {
         add(
             at,
             "proposal",
-            format!("{} proposed it for {} ({}) with {arguments}", field("agent"), field("user"), field("tenant")),
+            format!(
+                "The agent \"{}\" proposed it for {} ({}) with {arguments}",
+                field("agent"),
+                field("user"),
+                field("tenant")
+            ),
             None,
         );
         let tainted =
@@ -138,7 +141,7 @@ impl Gateway {
         let answered = at + Duration::from_micros(event.at("micros").as_u64().unwrap_or(0)) + Duration::from_millis(1);
         let detail =
             event.text("reason").or(payload.text("result")).map(|detail| format!(": {detail}")).unwrap_or_default();
-        add(answered, "result", format!("The call answered {}{detail}", field("outcome")), None);
+        add(answered, "result", format!("Its outcome was \"{}\"{detail}", field("outcome")), None);
 
         let of_user = |until, members| Query {
             user: event.text("user").map(str::to_owned),

@@ -227,7 +227,7 @@ impl Card {
             .iter()
             .map(|other| format!("Earlier: {} ({}, {})", other.summary, other.state, other.created.readable()));
         let facts = [
-            format!("For {} ({}), proposed by the agent {}", self.user, self.tenant, self.agent),
+            format!("For {} ({}), proposed by the agent \"{}\"", self.user, self.tenant, self.agent),
             format!("Tool {} {} on {}", self.tool, self.version.short(), self.upstreams.join(", ")),
             format!("{} {}", self.expected_effect(), self.how_to_undo()),
         ];

@@ -1,6 +1,7 @@
-//! Some clients send an array or an object as JSON text. It is parsed where the schema allows no string.
+//! Some clients send an array or an object as JSON text. It is parsed where the schema allows no string. Others send
+//! null for what they leave out, which is dropped where the member is optional and can't be null.
 
-use protocol::json::{self, DEFAULT_DEPTH, Document, Value};
+use protocol::json::{At, DEFAULT_DEPTH, Document, Value};
 
 use super::walk::{branches, types};
 
@@ -22,11 +23,18 @@ pub(super) fn coerce(root: &Value, schema: &Value, value: &mut Value) -> bool {
     let branches = branches(root, schema);
     match value {
         Value::Object(members) => {
-            for (name, member) in members {
-                if let Some(inner) = branches.iter().find_map(|branch| json::At::at(*branch, "properties").get(name)) {
-                    changed |= coerce(root, inner, member);
-                }
-            }
+            members.retain(|name, member| {
+                let Some(inner) = branches.iter().find_map(|branch| branch.at("properties").get(name)) else {
+                    return true;
+                };
+                let is_optional =
+                    || branches.iter().all(|branch| branch.texts("required").all(|required| required != name));
+                let is_never_null =
+                    || Some(types(root, inner)).is_some_and(|all| !all.is_empty() && !all.contains(&"null"));
+                let is_absent = member.is_null() && is_optional() && is_never_null();
+                changed |= is_absent || coerce(root, inner, member);
+                !is_absent
+            });
         }
         Value::Array(items) => {
             if let Some(inner) = branches.iter().find_map(|branch| branch.get("items")) {

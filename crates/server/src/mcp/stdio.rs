@@ -50,7 +50,11 @@ fn read(gateway: &Gateway, line: Vec<u8>) -> Result<Document, Fault> {
 }
 
 /// Serves until the input ends or the gateway begins to stop.
-pub async fn serve(gateway: &Arc<Gateway>, principal: Principal) {
+pub fn serve(gateway: &Arc<Gateway>, principal: Principal) -> futures_util::future::BoxFuture<'_, ()> {
+    Box::pin(answer_lines(gateway, principal))
+}
+
+async fn answer_lines(gateway: &Arc<Gateway>, principal: Principal) {
     let (mcp, principal, (out, lines)) = (Mcp::new(gateway), Arc::new(principal), mpsc::channel(BACKLOG * 4));
     let (writer, turns) = (tokio::spawn(write_lines(lines)), Arc::new(Semaphore::new(MAX_AT_ONCE)));
     let (mut input, mut known) = (

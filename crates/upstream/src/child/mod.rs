@@ -24,7 +24,7 @@ use crate::mcp::Notify;
 pub const LAST_WORDS: &str = "; it last printed: ";
 
 /// Variables that say where things are, and hold no secret.
-const INHERITED: [&str; 9] = [
+pub const INHERITED: [&str; 9] = [
     "PATH",
     "LANG",
     "LC_ALL",

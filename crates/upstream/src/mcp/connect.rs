@@ -71,7 +71,7 @@ impl Drop for Peer {
 impl Peer {
     async fn connect(address: &Address, options: Options, headers: Headers<'_>) -> Result<Self, ConnectError> {
         let mut session = Self::open(address, &options, false, headers).await?;
-        let is_local = matches!(address, Address::Command(_));
+        let (is_local, began) = (matches!(address, Address::Command(_)), std::time::Instant::now());
         if options.revision.is_none_or(Revision::is_modern) {
             let within = match (options.revision, is_local) {
                 (Some(_), true) => FIRST_START.max(options.timeout),
@@ -86,17 +86,21 @@ impl Peer {
             }
         }
         let within = if is_local { FIRST_START.max(options.timeout) } else { options.timeout };
+        let is_silent = options.revision.is_none() && began.elapsed() >= PROBE.min(options.timeout);
         match session.initialize(headers, within).await {
             Ok(()) => Ok(session),
             Err((error, _)) if error.challenge.is_some() => Err(error),
+            // A modern server that was only slow to start refuses the handshake, and is ready by now.
+            Err((_, Some(200 | 400 | 404)))
+                if is_silent && session.discover(headers, options.timeout).await.is_ok() =>
+            {
+                Ok(session)
+            }
             Err((error, Some(400 | 404 | 405))) if !is_local => {
                 let mut session = Self::open(address, &options, true, headers).await.map_err(|_| error)?;
                 session.initialize(headers, within).await.map(|()| session).map_err(|(error, _)| error)
             }
-            // A modern server that was only slow to start refuses the handshake, and is ready by now.
-            Err((error, Some(200))) if options.revision.is_none() => {
-                session.discover(headers, options.timeout).await.map(|()| session).map_err(|_| error)
-            }
+
             // An old one that was slow to start may have died of the probe only now.
             Err(_) if is_local && options.revision.is_none() && !session.is_alive() => {
                 let mut session = Self::open(address, &options, false, headers).await?;

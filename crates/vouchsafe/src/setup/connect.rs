@@ -30,11 +30,12 @@ impl Connect {
             (context.load()?, self.file.unwrap_or_else(|| self.client.file()), self.client.section());
         let (mut file, agent) =
             (ClientFile::read(&path, true)?, self.client.to_possible_value().map(|value| value.get_name().to_owned()));
-        // Desktop programs are started with a short PATH, on which `npx` and `uvx` aren't found.
+        // Clients start servers with a short PATH and little else, so `npx` would find neither itself nor its registry.
+        let inherited = upstream::child::INHERITED.iter().filter_map(|name| Some((*name, std::env::var(name).ok()?)));
         let mut entry = json!({
             "command": std::env::current_exe()?,
             "args": ["stdio", "--config", std::path::absolute(&context.path)?, "--agent", agent],
-            "env": { "PATH": std::env::var("PATH").unwrap_or_default() },
+            "env": std::collections::BTreeMap::from_iter(inherited),
         });
         matches!(self.client, Client::Vscode | Client::ClaudeCode).then(|| entry.set("type", "stdio"));
         let direct: Vec<_> = file

@@ -11,5 +11,6 @@ mod yours_only;
 
 mod corpus;
 mod mocks;
+mod peers;
 mod support;
 mod wire;

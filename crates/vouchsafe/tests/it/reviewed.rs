@@ -103,7 +103,7 @@ async fn findings_warn_the_reviewer_and_decide_nothing() {
         World::new(&format!("{}\n  other: {{ mcp: '{}', expose: {{ '*': read }} }}", config(&mock, ""), other.url()));
     let shown = world.run("review --accept-all").await.ok();
     for finding in [
-        "2 hidden characters",
+        "hidden characters (2)",
         "give the model orders",
         "It names read_file",
         "looks like read_file",
