@@ -80,7 +80,8 @@ pub(super) fn check(tool: &Tool) -> Vec<Finding> {
 /// Each tool that shares most of its words with an earlier one that the same role sees.
 pub(super) fn confusable(snapshot: &Snapshot) -> Vec<(String, Finding)> {
     let same_meaning = |word: String| {
-        if is_one_of(&word, "get fetch read retrieve show view find lookup") { "get".to_owned() } else { word }
+        let word = word.trim_end_matches('s');
+        if is_one_of(word, "get fetch fetche read retrieve show view find lookup") { "get" } else { word }.to_owned()
     };
     let key = |text: &str| split_words(text).into_iter().map(same_meaning).collect::<BTreeSet<_>>();
     let (mut seen, mut found) = (HashMap::<BTreeSet<String>, &Tool>::new(), Vec::new());

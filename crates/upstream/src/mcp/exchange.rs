@@ -102,7 +102,7 @@ impl Peer {
                 Ok(Message::Response { id, result })
                     if id.map_or(result.is_none(), |id| super::router::id_of(id) == Some(exchange.id)) =>
                 {
-                    exchange.cancel = None;
+                    exchange.cancel.take().into_iter().for_each(|_| self.router.forget(exchange.id));
                     exchange.finish();
                     return Sent::Answered(Reply::Rpc(document));
                 }

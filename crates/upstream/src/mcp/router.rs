@@ -68,6 +68,10 @@ impl Router {
         Routed { id, receiver, router: self.clone() }
     }
 
+    pub(super) fn forget(&self, id: u64) {
+        self.waiting.lock().remove(&id);
+    }
+
     /// Ends one request, or with `None` every one.
     pub(super) fn end(&self, id: Option<u64>, outcome: impl Fn() -> Sent<Reply>) {
         for (_, (sender, _)) in self.waiting.lock().extract_if(|open, _| id.is_none_or(|id| id == *open)) {
@@ -130,6 +134,6 @@ impl Stream for Routed {
 
 impl Drop for Routed {
     fn drop(&mut self) {
-        self.router.waiting.lock().remove(&self.id);
+        self.router.forget(self.id);
     }
 }

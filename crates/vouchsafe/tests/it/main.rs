@@ -9,8 +9,16 @@ mod once;
 mod reviewed;
 mod yours_only;
 
+mod access;
+mod bad_input;
+mod commands;
 mod corpus;
+mod design;
+mod field;
+mod identity;
+mod manual;
 mod mocks;
+mod operating;
 mod peers;
 mod support;
 mod wire;

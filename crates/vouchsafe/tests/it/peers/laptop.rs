@@ -70,7 +70,7 @@ async fn an_hour_of_coding_asks_at_most_five_times() {
     let (Some(peers), (world, project)) = (Peers::find(), laptop().await) else { return };
     let site = Mock::start(|_| Some(web::respond(200, "text/plain", "How to sort a list."))).await;
     let git = json!({ "command": "uvx", "args": ["mcp-server-git", "--repository", project] });
-    let fetch = json!({ "command": "uvx", "args": ["mcp-server-fetch", "--ignore-robots-txt"] });
+    let fetch = json!({ "command": "uvx", "args": ["mcp-server-fetch", "--ignore-robots-txt", "--allow-private-ips"] });
     let only_the_site =
         |config: &str| world.edit(config, "\"*\"", &format!("\"{}\"", site.url().replace("http://", "")));
     let launch =
