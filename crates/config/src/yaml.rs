@@ -139,7 +139,15 @@ impl Yaml {
             let line = error.location().map_or(0, |place| place.line() as usize);
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
+            if message.contains("replayed") {
+                return Diagnostic::error(
+                    &name,
+                    line,
+                    "its aliases multiply its content; use fewer aliases inside anchors",
+                );
+            }
             let hint = match text.lines().nth(line.saturating_sub(1)).unwrap_or_default() {
+                _ if message.contains("a tab") => "; indent with spaces, not tabs",
                 source if source.trim_start_matches(' ').starts_with('\t') => "; indent with spaces, not tabs",
                 _ if message.contains("tag") => "; put an expression that starts with ! in quotes",
                 source if source.contains("${") => "; inside { } or [ ], put ${NAME} in quotes",

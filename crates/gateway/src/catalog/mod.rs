@@ -3,6 +3,7 @@
 mod review;
 mod search;
 mod view;
+mod words;
 
 use std::{collections::BTreeMap, sync::Arc};
 

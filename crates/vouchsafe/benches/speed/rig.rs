@@ -128,7 +128,7 @@ impl Rig {
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
         let (certificates, scratch, nginx_port) = (Certificates::new(), World::new(""), free_port());
         let (upstream, secure_upstream) =
-            (canned::start(None).await, canned::start(Some(certificates.acceptor())).await);
+            (canned::start(None).await, canned::start(Some(canned::acceptor(&certificates))).await);
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {kind};"))
             .join(" ");

@@ -19,7 +19,9 @@ fn assert_current(page: &str, generated: &str) {
     let path = root().join("docs").join(page);
     let text = fs::read_to_string(&path).unwrap();
     let current = format!("{}{MARKER}{generated}", text.split_once(MARKER).unwrap().0);
-    std::env::var_os("VOUCHSAFE_UPDATE").map(|_| fs::write(&path, &current).unwrap());
+    if std::env::var_os("VOUCHSAFE_UPDATE").is_some() {
+        fs::write(&path, &current).unwrap();
+    }
     assert!(fs::read_to_string(&path).unwrap() == current, "docs/{page} is out of date");
 }
 
@@ -148,10 +150,12 @@ async fn every_sample_loads() {
         let mut world = World::new("");
         shop::EXAMPLE.iter().for_each(|(name, text)| world.write(name, text));
         for (language, sample) in text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n')) {
-            sample
-                .split("${")
-                .skip(1)
-                .for_each(|rest| world.set_env(rest.split('}').next().unwrap(), "https://example.com/a-value"));
+            for name in sample.split("${").skip(1).filter_map(|rest| rest.split('}').next()) {
+                let special = [("LISTEN", "0.0.0.0:7700"), ("DATABASE_URL", "postgres://db.example.com/a")]
+                    .into_iter()
+                    .find(|(own, _)| *own == name);
+                world.set_env(name, special.map_or("https://example.com/a-value", |(_, value)| value));
+            }
             match language {
                 "yaml" if sample.contains("\ntasks:") => {
                     world.write("tasks.yaml", sample);

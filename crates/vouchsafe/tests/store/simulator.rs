@@ -100,6 +100,11 @@ pub fn run(session: &mut Session, seed: u64, flaw: Option<Flaw>) -> Result<Vec<S
         simulator.now = at;
         simulator.carry_out(task);
     }
+    // A proposal may have been replaced inside another's transaction, so the last word is the store's.
+    for id in std::mem::take(&mut simulator.known).into_keys() {
+        let stored = simulator.write(|tx| ledger::get(tx, &id)).unwrap();
+        simulator.auditor.report(&id, stored.state);
+    }
     simulator.auditor.verdict()
 }
 

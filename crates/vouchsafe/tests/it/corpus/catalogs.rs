@@ -38,8 +38,11 @@ fn assert_valid(revision: &str, kind: &str, value: &Value) {
 async fn every_real_tool_is_served_and_what_we_send_fits_the_schemas() {
     let Some((real, mocks)) = real_tools("").await else { return };
     assert_eq!(real.names().await.len(), 318);
-    assert_eq!(real.call("time_get_current_time", json!({ "timezone": "UTC" })).await.code(), "ok");
-    mocks.last().unwrap().got("POST").iter().for_each(|sent| assert_valid("2026-07-28", "ClientRequest", &sent.json()));
+    assert_eq!(real.call("notion_API-get-self", json!({})).await.code(), "ok");
+    mocks
+        .iter()
+        .flat_map(|mock| mock.got("POST"))
+        .for_each(|sent| assert_valid("2026-07-28", "ClientRequest", &sent.json()));
     for revision in ["2026-07-28", "2025-11-25", "2025-06-18"] {
         let (scene, _running) = shop().await;
         let connect = async |scene: &Scene| match (scene.world.token("alice").await, json!({ "elicitation": {} })) {
