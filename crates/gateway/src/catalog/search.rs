@@ -70,8 +70,10 @@ impl Postings {
 
     fn scores(&self, request: &str) -> BTreeMap<usize, f32> {
         let ((own, implied), mut scores, mut asked) = (understand(request), BTreeMap::new(), Vec::new());
+        // The more that a request seems to stand for, the less each guess is worth.
+        let guess = IMPLIED * (4.0 / implied.len().max(4) as f32).sqrt();
         for (group, weight) in
-            own.chunks(1).map(|term| (term, 1.0)).chain(implied.into_iter().map(|group| (group, IMPLIED)))
+            own.chunks(1).map(|term| (term, 1.0)).chain(implied.into_iter().map(|group| (group, guess)))
         {
             let mut matched = HashMap::<usize, (f32, f32)>::new();
             for term in group.iter().filter(|term| !asked.contains(term)) {

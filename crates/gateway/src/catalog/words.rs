@@ -23,6 +23,11 @@ static VALUES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     let shapes = [
         (r"\b[A-Z]{2,}-\d+\b", "jira issue key"),
         (r"#\d+", "issue number"),
+        (r"\b[a-f]*\d+[a-f][0-9a-f]{4,38}\b", "commit sha"),
+        (r"\b(?:feature|fix|hotfix|bugfix|release)/\S+", "branch"),
+        (r"\.(?:png|jpe?g|gif|webp|mp3|wav)\b", "file image media"),
+        (r"\b\w+\.\w+\(\S*", "evaluate javascript code"),
+        (r"\S+@\w+\.\S+", "email"),
         (r"(?:^|\s)[\w-]+/[\w-]+(?:[\s?,:]|\.?$)", "repository owner"),
         (r"https?://\S+|\b[\w.-]+\.(?:com|org|io|net|dev)\b\S*", "url"),
         (r"\S*\w\.[a-z]{2,4}\b|~?/\S+/\S+", "file path"),

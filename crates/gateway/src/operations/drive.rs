@@ -241,7 +241,10 @@ impl Driver {
                 } else {
                     None
                 };
-                (verdict, Evidence { reply: Some(reply), note, failure, outcome })
+                // A result that passed through is the reply, so it is stored once unless an undo will read it.
+                let is_result =
+                    tool.passes_through && step.undo.is_none() && matches!(outcome, Some(Outcome::Result(_)));
+                (verdict, Evidence { reply: (!is_result).then_some(reply), note, failure, outcome })
             }
         };
         Event::Reply { send: number, verdict, evidence }

@@ -165,13 +165,13 @@ pub fn on_stdio() {
     }
 }
 
-    pub fn acceptor(own: &crate::support::tls::Certificates) -> TlsAcceptor {
-        let (cert, key) = (
-            CertificateDer::from_pem_slice(own.cert.as_bytes()).unwrap(),
-            PrivateKeyDer::from_pem_slice(own.key.as_bytes()).unwrap(),
-        );
-        let builder = rustls::ServerConfig::builder_with_provider(upstream::tls::provider())
-            .with_safe_default_protocol_versions()
-            .unwrap();
-        std::sync::Arc::new(builder.with_no_client_auth().with_single_cert(vec![cert], key).unwrap()).into()
-    }
+pub fn acceptor(own: &crate::support::tls::Certificates) -> TlsAcceptor {
+    let (cert, key) = (
+        CertificateDer::from_pem_slice(own.cert.as_bytes()).unwrap(),
+        PrivateKeyDer::from_pem_slice(own.key.as_bytes()).unwrap(),
+    );
+    let builder = rustls::ServerConfig::builder_with_provider(upstream::tls::provider())
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    std::sync::Arc::new(builder.with_no_client_auth().with_single_cert(vec![cert], key).unwrap()).into()
+}

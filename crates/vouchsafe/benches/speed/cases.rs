@@ -51,8 +51,8 @@ pub const WIDE: [Case; 21] = [
     Case { name: "10,000 users with RS256 tokens, writes", twist: "users", ..WRITE },
     Case { name: "PostgreSQL, reads", twist: "postgres", ..READ },
     Case { name: "PostgreSQL, third party", twist: "postgres third-party", ..READ },
-    Case { name: "PostgreSQL, writes", twist: "postgres", ..WRITE },
-    Case { name: "PostgreSQL, writes on three nodes", twist: "postgres cluster", connections: 21, ..WRITE },
+    Case { name: "PostgreSQL, writes of many users", twist: "postgres users", ..WRITE },
+    Case { name: "PostgreSQL, writes on three nodes", twist: "postgres users cluster", connections: 21, ..WRITE },
 ];
 
 pub struct Prepared {

@@ -1,6 +1,5 @@
 //! A certificate for this machine, from an authority of its own.
 
-
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 /// Each is PEM text.
