@@ -147,6 +147,9 @@ impl Yaml {
                 );
             }
             let hint = match text.lines().nth(line.saturating_sub(1)).unwrap_or_default() {
+                _ if text.lines().any(|line| line.trim_start_matches(' ').starts_with('\u{a0}')) => {
+                    "; some lines are indented with non-breaking spaces"
+                }
                 _ if message.contains("a tab") => "; indent with spaces, not tabs",
                 source if source.trim_start_matches(' ').starts_with('\t') => "; indent with spaces, not tabs",
                 _ if message.contains("tag") => "; put an expression that starts with ! in quotes",

@@ -53,13 +53,20 @@ impl Limit {
             ("user", _) => Ok(vec![self.demand(caller, &format!("user:{}", caller.user), scope)?]),
             ("tenant", _) => Ok(vec![self.demand(caller, "tenant", scope)?]),
             (_, None) => Ok(Vec::new()),
-            (_, Some(held)) => (held.keys().zip(held.records()))
-                .map(|(key, record)| {
+            (_, Some(held)) => {
+                let mut demands = Vec::<Demand>::new();
+                for (key, record) in held.keys().zip(held.records()) {
                     let mut scope = scope.clone();
                     scope.set(held.kind.clone(), record.clone());
-                    self.demand(caller, &key, &scope)
-                })
-                .collect(),
+                    let demand = self.demand(caller, &key, &scope)?;
+                    // A record that is named twice is charged twice.
+                    match demands.iter_mut().find(|earlier| earlier.bucket == demand.bucket) {
+                        Some(earlier) => earlier.amount = earlier.amount + demand.amount,
+                        None => demands.push(demand),
+                    }
+                }
+                Ok(demands)
+            }
         }
     }
 

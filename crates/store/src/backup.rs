@@ -9,6 +9,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use protocol::json::{At, Value, json};
 use rules::operation::Event;
 
+use crate::keys::Keys;
 use crate::{
     Error, Result, Tx, audit,
     driver::Cell,
@@ -98,7 +99,10 @@ pub fn restore(tx: &mut Tx<'_>, backup: &mut dyn BufRead, by: &str) -> Result<us
         rows +=
             tx.execute(&format!("INSERT INTO {table} VALUES ({})", places.join(", ")), &cells.collect::<Vec<_>>())?;
     }
-    tx.keys = Arc::new(tx.keys.clone().reload(tx)?);
+    let locked =
+        |_| damaged("was made under another key: give that one too, as VOUCHSAFE_KEY=CURRENT,OLD or in the key file");
+    tx.keys = Arc::new(tx.keys.clone().reload(tx).map_err(locked)?);
+    Keys::rewrap(tx)?;
     let open = tx.texts("SELECT id FROM operations WHERE due >= 0", &[])?;
     for id in &open {
         ledger::apply(tx, id, Event::Restored, false)?.1.ok();

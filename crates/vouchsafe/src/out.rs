@@ -101,6 +101,23 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = impl IntoIterator<I
     if table.is_empty() {
         return say!("{empty}");
     }
+    let widths = table.column_max_content_widths();
+    let needed: usize = widths
+        .iter()
+        .rev()
+        .enumerate()
+        .map(|(place, width)| 1 + usize::from(*width).min(if place == 0 { 24 } else { 60 }))
+        .sum();
+    if table.width().is_some_and(|width| usize::from(width) < needed) {
+        // Too narrow for columns: each row's last cell goes on a line of its own.
+        for row in table.row_iter() {
+            let mut cells: Vec<_> = row.cell_iter().map(comfy_table::Cell::content).collect();
+            let last = cells.pop().unwrap_or_default();
+            cells.retain(|cell| !cell.is_empty());
+            styled(&[(DIM, &cells.join("  ")), (PLAIN, if last.is_empty() { "" } else { "\n  " }), (PLAIN, &last)]);
+        }
+        return;
+    }
     let text = table.trim_fmt();
     let (head, body) = text.split_once('\n').unwrap_or_default();
     styled(&[(DIM, head), (PLAIN, "\n"), (PLAIN, body)]);

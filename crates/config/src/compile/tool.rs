@@ -323,11 +323,9 @@ fn outbound(arguments: &Arguments, resources: &[ResourceUse], steps: &[Step]) ->
     let input = arguments.schema.source();
     let declared = root_properties(input);
     let everything = || {
-        declared
-            .iter()
-            .map(|(name, _)| (*name).clone())
-            .chain((is_open(input) && arguments.send.is_none()).then(|| "*".to_owned()))
-            .collect::<Vec<_>>()
+        let undeclared =
+            arguments.send.clone().unwrap_or_else(|| Vec::from_iter(is_open(input).then(|| "*".to_owned())));
+        declared.iter().map(|(name, _)| (*name).clone()).chain(undeclared).collect::<Vec<_>>()
     };
     let (mut carried, mut found): (Vec<(&String, Vec<String>)>, Vec<String>) = Default::default();
     let sources = |paths: Vec<&Vec<String>>, carried: &[(&String, Vec<String>)]| -> Vec<String> {

@@ -56,8 +56,12 @@ impl Catalog<'_> {
 
     /// Whether `never` matches an operation's name or path.
     pub(super) fn forbids(&self, operation: &Operation) -> bool {
+        self.names_of(operation).iter().any(|name| self.wanted.never.is_match(name))
+    }
+
+    fn names_of(&self, operation: &Operation) -> [String; 3] {
         let whole = format!("{}{}", self.base.as_ref().unwrap_or(&operation.base), operation.path);
-        [&operation.name, &operation.path, &whole].iter().any(|text| self.wanted.never.is_match(text))
+        [operation.name.clone(), operation.path.clone(), whole]
     }
 
     pub(super) fn mcp_target(&self, method: &'static str, kind: Option<Kind>, name: &str) -> Target {
@@ -175,10 +179,20 @@ impl<'a> Compiler<'a> {
             accepted.sort_keys();
             let api = settings.rest.as_ref().map(|_| self.read_api(&at, settings));
             let base = url.map(|url| url.path().trim_end_matches('/').to_owned()).filter(|path| !path.is_empty());
-            self.upstreams.insert(
-                name,
-                Catalog { name, settings, at, origin, wanted, accepted, api, base, targets: HashMap::new() },
-            );
+            let catalog = Catalog { name, settings, at, origin, wanted, accepted, api, base, targets: HashMap::new() };
+            self.check_never(&catalog);
+            self.upstreams.insert(name, catalog);
+        }
+    }
+
+    /// A mistyped glob would guard nothing.
+    fn check_never(&mut self, catalog: &Catalog<'_>) {
+        let Some(api) = catalog.api.as_ref().filter(|_| catalog.settings.openapi.is_some()) else { return };
+        let names = api.operations.values().flat_map(|operation| catalog.names_of(operation));
+        let used: std::collections::HashSet<_> = names.flat_map(|name| catalog.wanted.never.matches(name)).collect();
+        for (index, glob) in catalog.settings.never.iter().enumerate().filter(|(index, _)| !used.contains(index)) {
+            let advice = "it is compared with each operation's id, and with its path, which starts with /";
+            self.warn(&catalog.at.key("never").key(index), format!("`{glob}` matches no operation; {advice}"));
         }
     }
 
@@ -224,9 +238,7 @@ impl<'a> Compiler<'a> {
                 format!("`{revision}` is not an MCP revision; {}", suggest("", Revision::ALL.map(Revision::as_str))),
             );
         }
-        let is_personal =
-            !settings.user_secrets().is_empty() || matches!(settings.auth, Auth::Oauth(_) | Auth::Exchange(_));
-        if settings.shared && is_personal {
+        if settings.shared && settings.is_personal() {
             self.error(&at.key("shared"), "users can't share what runs with one user's credentials");
         }
         if settings.untrusted == Some(false) && settings.is_third_party() {

@@ -94,6 +94,11 @@ impl Upstream {
         self.timeout.map_or(Duration::from_secs(30), |span| span.0)
     }
 
+    /// Whether each user has credentials of their own for it.
+    pub fn is_personal(&self) -> bool {
+        !self.user_secrets().is_empty() || matches!(self.auth, Auth::Oauth(_) | Auth::Exchange(_))
+    }
+
     pub fn is_third_party(&self) -> bool {
         self.trust == Trust::ThirdParty
     }

@@ -41,6 +41,13 @@ pub fn moment(text: &str) -> Result<Option<Time>> {
 impl Search {
     pub fn query(&self) -> Result<Query> {
         let given = |text: &String| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
+        let outcomes = || crate::telemetry::outcomes().chain(["abandoned"]);
+        if let Some(outcome) = given(&self.outcome).filter(|given| outcomes().all(|known| known != given)) {
+            return Err(Error::Invalid(format!(
+                "`{outcome}` is not an outcome; {}",
+                config::diagnostic::suggest(&outcome, outcomes())
+            )));
+        }
         let members = [
             ("tenant", &self.tenant),
             ("tool", &self.tool),

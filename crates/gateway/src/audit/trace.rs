@@ -207,10 +207,14 @@ impl Gateway {
         };
         let (mut exposed, mut found) =
             (std::collections::HashMap::<String, Value>::new(), std::collections::BTreeMap::new());
+        let snapshot = self.snapshot();
+        let names = || snapshot.config.file.upstreams.keys().chain(snapshot.tools.keys()).map(String::as_str);
+        let mut is_known = names().any(|name| name == source);
         self.each_event(
             person,
             Query { since, members: vec![("kind", "call".to_owned())], ..Query::default() },
             |event| {
+                is_known |= is_source(&event);
                 let who = format!("{} {} {}", event.at("tenant"), event.at("user"), event.at("agent"));
                 let read = exposed
                     .get(&who)
@@ -228,6 +232,13 @@ impl Gateway {
             },
         )
         .await?;
+        // A misspelt name must not read as an all-clear.
+        if !is_known {
+            let advice = config::diagnostic::suggest(source, names());
+            return Err(Error::NotFound(format!(
+                "No upstream or tool is named `{source}`, and no call in that time names it; {advice}"
+            )));
+        }
         let describe = move |tx: &mut store::Tx<'_>| {
             let mut effects = Vec::new();
             for (id, tainted_by) in found {

@@ -46,9 +46,10 @@ pub fn token_id(token: &str) -> String {
 }
 
 pub(crate) fn sign(keys: &Keys, kind: &str, claims: &str) -> store::Result<String> {
-    let header = Object::default().text("alg", "EdDSA").text("typ", kind).text("kid", keys.signing_key()).end();
+    let (key, sign) = keys.signer()?;
+    let header = Object::default().text("alg", "EdDSA").text("typ", kind).text("kid", key).end();
     let signed = [BASE64.encode(header), BASE64.encode(claims)].join(".");
-    Ok([signed.as_str(), &keys.sign(signed.as_bytes())?].join("."))
+    Ok([signed.as_str(), &sign(signed.as_bytes())].join("."))
 }
 
 /// What a call token says about one send.

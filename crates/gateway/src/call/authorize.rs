@@ -71,7 +71,7 @@ impl Gateway {
         let Validated { proposal, arguments } = validated;
         let mut run = Run::new(self, proposal, arguments, &record.request, &record.conversation);
         run.relay.traceparent = self.spans.context(record.trace.as_deref(), &record.request);
-        let checked = if run.tool.resources.is_empty() { Ok(()) } else { Box::pin(run.check_ownership()).await };
+        let checked = if run.tool.resources.is_empty() { Ok(()) } else { Box::pin(run.check_proposed_ids()).await };
         let marks = match &checked {
             Ok(()) if run.tool.needs_marks() => run.marks().await?,
             _ => Marks::default(),
@@ -102,6 +102,20 @@ impl Run {
     pub(crate) async fn marks(&self) -> Result<Marks, Refusal> {
         let (holder, tool) = (Holder::new(&self.caller, &self.conversation), self.tool.id.clone());
         self.gateway.store.peek(move |tx| marks::read(tx, &holder, &tool)).await.map_err(store_down)
+    }
+
+    /// A fetch leaves before anyone can be asked, so one that could carry confidential data out is refused.
+    async fn check_proposed_ids(&mut self) -> Result<(), Refusal> {
+        let mut fetches = self.tool.resources.iter().filter_map(|used| used.resource.fetch.as_ref());
+        if fetches.any(|fetch| fetch.call.target.third_party) && !self.tool.runs_when_tainted {
+            let marks = self.marks().await?;
+            if marks.tainted.is_some() && marks.confidential.is_some() {
+                let text = "After reading untrusted text and confidential data, the agent may not look ids up at a third party. \
+                            The user can start afresh, and clear their marks in the console.";
+                return Err(Refusal::plain(Code::Denied, text));
+            }
+        }
+        self.check_ownership().await
     }
 
     /// Fetches each resource that the arguments name, and keeps it in scope if it is the caller's.

@@ -115,6 +115,7 @@ impl Run {
         match conditions
             .map(|condition| condition.zip(judged.as_ref()).is_some_and(|(condition, scope)| condition.holds(scope)))
         {
+            [false, _] if conditions[0].is_some() && reply.status() == 403 => Err(self.mismatch("record", "owner")),
             [true, _] => Err(Refusal::not_found("record", "the record is missing")),
             [_, false]
                 if reply.needs_input() || reply.error_code() == Some(protocol::mcp::code::MISSING_CAPABILITY) =>

@@ -107,7 +107,13 @@ impl Run {
     }
 
     /// Makes the tool's result from its steps, and screens it.
-    pub(crate) async fn finish(&self) -> Result<Checked, Refusal> {
+    pub(crate) async fn finish(&mut self) -> Result<Checked, Refusal> {
+        // A result may quote a fetch, a lookup, or a step that another node ran, so each credential in use is looked for.
+        let links = self.tool.upstreams.iter().filter_map(|name| self.edition.links.get(name));
+        for link in links.filter(|link| link.has_secrets_outside_config()) {
+            let held = Box::pin(link.authorization(&self.gateway, Some(&self.caller))).await;
+            self.secrets.extend(held.iter().flat_map(|held| held.secrets.clone()));
+        }
         let checked = match self.check(&self.tool) {
             Ok(checked) => checked,
             Err(Stray::Foreign(what))

@@ -59,9 +59,14 @@ impl Item {
     pub fn awaits_review(&self) -> bool {
         matches!(self.standing, Standing::New | Standing::Changed)
     }
+}
 
-    pub fn is_named(&self, name: &str) -> bool {
-        [&self.name, &self.published, &self.upstream].iter().any(|own| *own == name)
+impl Review {
+    /// An upstream can choose what is published, so that name counts only where no definition or upstream has it.
+    pub fn named(&self, name: &str) -> Vec<&Item> {
+        let exact: Vec<_> = self.items.iter().filter(|item| item.name == name || item.upstream == name).collect();
+        let published = || self.items.iter().filter(|item| item.effect.is_some() && item.published == name).collect();
+        if exact.is_empty() { published() } else { exact }
     }
 }
 
@@ -131,6 +136,10 @@ impl Gateway {
         person.require_admin()?;
         let (serving, acceptances, mut review, mut seen) =
             (self.serving.load_full(), self.store.read(catalog::acceptances).await?, Review::default(), Vec::new());
+        for link in serving.links().filter(|link| link.is_mcp() && serving.revoked.upstream(&link.name, None).is_some())
+        {
+            review.unreachable.push((link.name.clone(), "it, or its credential, is revoked".to_owned()));
+        }
         for (upstream, read) in self.read_upstreams().await {
             read.map(|definitions| seen.extend(definitions))
                 .unwrap_or_else(|why| review.unreachable.push((upstream, why)));
@@ -155,10 +164,7 @@ impl Gateway {
             .map(|acceptance| ((acceptance.definition.label(), acceptance.definition.origin), acceptance))
             .collect();
         let shown: std::collections::HashSet<_> = seen.iter().map(Definition::label).collect();
-        let is_read = |upstream: &String| {
-            review.unreachable.iter().all(|(name, _)| name != upstream)
-                && serving.revoked.upstream(upstream, None).is_none()
-        };
+        let is_read = |upstream: &String| review.unreachable.iter().all(|(name, _)| name != upstream);
         let removed = serving
             .live
             .snapshot

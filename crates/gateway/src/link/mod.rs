@@ -182,8 +182,7 @@ impl Link {
             client: url.map(|url| Client::new(url, ca, false)).transpose().map_err(Error::Invalid)?,
             folder: config.folder.clone(),
             grants,
-            is_personal: !settings.user_secrets().is_empty()
-                || matches!(settings.auth, Auth::Oauth(_) | Auth::Exchange(_)),
+            is_personal: settings.is_personal(),
             breaker: Arc::default(),
             traffic: Traffic::default(),
             sessions: sessions::Sessions::default(),
@@ -205,6 +204,10 @@ impl Link {
 
     pub(crate) fn is_mcp(&self) -> bool {
         self.settings.rest.is_none()
+    }
+
+    pub(crate) fn has_secrets_outside_config(&self) -> bool {
+        self.is_personal || matches!(self.settings.auth, Auth::ClientCredentials(_))
     }
 
     pub(crate) fn exchanges_tokens(&self) -> bool {

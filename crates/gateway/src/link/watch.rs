@@ -35,7 +35,16 @@ impl Link {
         changed: Arc<tokio::sync::Notify>,
     ) -> Notify {
         let (gateway, upstream) = (Arc::downgrade(gateway), self.name.clone());
+        // A host is recorded once a minute, however many connections a server opens to it.
+        let recent = parking_lot::Mutex::new((0, std::collections::HashSet::new()));
+        let is_news = move |host: &str| {
+            let (minute, hosts) = &mut *recent.lock();
+            (std::mem::replace(minute, id::now().seconds() / 60) != *minute || hosts.len() > 1000)
+                .then(|| hosts.clear());
+            hosts.insert(host.to_owned())
+        };
         Arc::new(move |notice| match (notice, gateway.upgrade()) {
+            (Notice::Reached { host, .. }, _) if !is_news(&host) => {}
             (Notice::ListChanged, _) => changed.notify_one(),
             (Notice::ResourceUpdated(uri), Some(gateway)) => {
                 drop(gateway.changes.send(Change::Resource { upstream: upstream.clone(), uri }))

@@ -72,6 +72,11 @@ impl Gateway {
             .by(&proposed.caller);
             self.store.write(move |tx| marks::set(tx, &holder, &kind, &mark).map(|()| tx.record(event))).await?;
         }
+        if operation.state == State::Pending && operation.yeses.iter().any(|yes| yes.by == me.user) {
+            let advice =
+                "Others answer in the console, which `vouchsafe console --user NAME --role ROLE` opens for them";
+            return Err(Error::Forbidden(format!("{} has already said yes, and counts once. {advice}.", me.user)));
+        }
         self.act(id, Event::Yes { yes: Yes { by: me.user.clone(), confirms, roles, at: id::now() }, digest }).await
     }
 

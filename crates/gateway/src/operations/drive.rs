@@ -338,7 +338,7 @@ fn describe(reply: &Reply) -> String {
     match (reply, reply.error_code()) {
         (Reply::Unreadable { why, .. }, _) => format!("a reply that can't be taken ({why})"),
         (_, Some(code)) => format!("the error {code}"),
-        (Reply::Rpc(_), None) => if reply.is_tool_error() { "an error result" } else { "a result" }.to_owned(),
+        (Reply::Rpc(_), None) => if reply.is_tool_error() { "an error result" } else { "the tool's result" }.to_owned(),
         _ => format!("HTTP {}", reply.status()),
     }
 }

@@ -50,7 +50,7 @@ impl Gateway {
             &proposed.conversation,
         );
         operation.resources.iter().for_each(|held| run.hold(held.clone()));
-        run.scope.set("operation", json!({ "id": operation.id }));
+        run.scope.set("operation", json!({ "id": proposed.undoes.as_ref().unwrap_or(&operation.id) }));
         let reads = operation.reads.iter().map(|(step, reply)| (*step, Some(reply.clone())));
         let writes = operation
             .actions
@@ -148,7 +148,7 @@ impl Run {
     }
 
     /// What an operation gives back once every step is done. Whatever screening says, it has succeeded.
-    pub(super) async fn outcome(&self, operation: &Operation) -> Outcome {
+    pub(super) async fn outcome(&mut self, operation: &Operation) -> Outcome {
         let has_no_reply =
             operation.done_actions().next_back().is_some_and(|action| action.by_hand) && self.last.is_none();
         match &operation.proposed.undoes {

@@ -30,7 +30,7 @@ pub struct Metrics {
     logged: AtomicU64,
 }
 
-fn outcomes() -> impl Iterator<Item = &'static str> {
+pub(crate) fn outcomes() -> impl Iterator<Item = &'static str> {
     OTHER_OUTCOMES.into_iter().chain(Code::ALL.iter().map(|code| code.as_str()))
 }
 

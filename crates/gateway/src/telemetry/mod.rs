@@ -6,6 +6,7 @@ mod spans;
 use std::{collections::BTreeMap, time::Duration};
 
 pub use metrics::Metrics;
+pub(crate) use metrics::outcomes;
 use protocol::Time;
 use serde::Serialize;
 pub(crate) use spans::Spans;

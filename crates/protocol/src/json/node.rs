@@ -132,12 +132,13 @@ impl<'a> Node<'a> {
         (self.index..self.token.next).map(move |at| Self::at(self.document, at)).filter(|n| n.kind() == Kind::String)
     }
 
-    /// This value's text with the strings that `change` returns put in place, or `None` if it changed none.
+    /// This value's text with each string or number for which `change` returns a string replaced, or `None` if there is none.
     pub fn rewrite(self, mut change: impl FnMut(&str) -> Option<String>) -> Option<String> {
         let text = &self.document.text;
         let (mut out, mut copied) = (String::new(), self.token.start as usize);
-        for node in self.strings() {
-            if let Some(changed) = change(&node.token.string(text)) {
+        for node in (self.index..self.token.next).map(|at| Self::at(self.document, at)) {
+            let own = if node.kind() == Kind::Number { Some(node.raw().into()) } else { node.as_str() };
+            if let Some(changed) = own.and_then(|own| change(&own)) {
                 out.push_str(text.get(copied..node.token.start as usize)?);
                 quote(&mut out, &changed);
                 copied = node.token.end as usize;

@@ -181,6 +181,10 @@ impl Parser<'_> {
     #[inline]
     fn escape(&mut self) -> Result<(), Error> {
         match self.rest().get(1) {
+            // The string may itself be JSON, with an escape of its own.
+            Some(b'\\') if matches!(self.rest().get(2), Some(b'u' | b'/')) => {
+                (self.at, self.disguised) = (self.at + 2, true)
+            }
             Some(b'"' | b'\\' | b'b' | b'f' | b'n' | b'r' | b't') => self.at += 2,
             Some(b'/') => (self.at, self.disguised) = (self.at + 2, true),
             _ => match self.code_unit()? {

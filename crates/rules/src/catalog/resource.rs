@@ -102,13 +102,14 @@ impl ResourceUse {
 impl Resource {
     /// Why the record in `scope` is not this caller's, if it isn't.
     pub fn mismatch(&self, caller: &Caller, scope: &Scope) -> Option<&'static str> {
-        let is = |expression: &Expression, expected| {
-            matches_id(expression.optional(scope).ok().flatten().as_ref(), expected)
-        };
+        let read = |expression: &Expression| expression.optional(scope).ok().flatten();
+        let is = |expression: &Expression, expected| matches_id(read(expression).as_ref(), expected);
         if self.tenant.as_ref().is_some_and(|tenant| !is(tenant, &caller.tenant)) {
             return Some("tenant");
         }
         let owned = self.owner.as_ref().is_some_and(|owner| is(owner, &caller.user));
-        (!owned && !caller.has_any_role(&self.roles)).then_some("owner")
+        let is_found = || self.owner.as_ref().and_then(read).is_some();
+        (!owned && !caller.has_any_role(&self.roles))
+            .then(|| if is_found() { "owner" } else { "owner, or none where `owner` looks" })
     }
 }

@@ -213,6 +213,11 @@ impl Step {
                 return Verdict::Lost;
             }
             let scope = scope.judging(reply);
+            // A success that is only text, such as a maintenance page, says nothing that the conditions can read.
+            let is_text = scope.get("result").is_some_and(Value::is_string) && reply.is_success();
+            if is_text && self.refused.iter().chain(&self.accepted).any(|condition| condition.test(&scope).is_err()) {
+                return Verdict::Lost;
+            }
             if self.refused.as_ref().is_some_and(|refused| refused.holds(&scope)) {
                 return Verdict::Refused;
             }

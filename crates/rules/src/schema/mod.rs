@@ -57,18 +57,31 @@ impl Schema {
         self.validator().is_ok_and(|validator| validator.is_valid(Instance(value)))
     }
 
+    /// Every error is built before the first is given, so a large value gets only one.
+    fn errors<'a>(&'a self, value: Node<'a>) -> Vec<jsonschema::ValidationError<'a>> {
+        match self.validator() {
+            Ok(validator) if value.raw().len() <= 16 << 10 => validator.iter_errors(Instance(value)).collect(),
+            Ok(validator) => validator.validate(Instance(value)).err().into_iter().collect(),
+            Err(_) => Vec::new(),
+        }
+    }
+
     /// What is wrong with `value` and what would be valid, a sentence for each fault. It repeats no value.
     pub fn explain(&self, value: Node<'_>) -> Vec<String> {
         match self.validator() {
-            Ok(validator) => explain::faults(&self.source, validator.iter_errors(Instance(value))),
+            Ok(_) => explain::faults(&self.source, self.errors(value).into_iter()),
             Err(_) => vec!["The tool's own schema is unusable.".to_owned()],
         }
     }
 
     /// The keywords that `value` fails, for a log that may hold no part of it.
     pub fn failed_keywords(&self, value: Node<'_>) -> String {
-        let errors = self.validator().into_iter().flat_map(|validator| validator.iter_errors(Instance(value)));
-        errors.take(5).map(|error| format!("#{}", error.schema_path())).collect::<Vec<_>>().join(", ")
+        self.errors(value)
+            .iter()
+            .take(5)
+            .map(|error| format!("#{}", error.schema_path()))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// Parses arrays and objects that a client sent as JSON text. Returns whether it changed anything.

@@ -74,7 +74,9 @@ pub fn screen(tool: &Tool, result: Node<'_>, secrets: &Secrets, also: &[String])
                 let blocks = member.raw().strip_suffix(']').unwrap_or("[");
                 out.extend([blocks, if member.size() == 0 { "" } else { "," }, UNTRUSTED, "]"]);
             }),
-            "structuredContent" if result.get("content").is_none() => out.raw("content", "[]").raw(&name, member.raw()),
+            "structuredContent" if result.get("content").is_none() => out
+                .raw("content", &["[", if tool.taints() { UNTRUSTED } else { "" }, "]"].concat())
+                .raw(&name, member.raw()),
             _ => out.raw(&name, member.raw()),
         };
     }

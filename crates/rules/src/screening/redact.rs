@@ -10,6 +10,8 @@ use super::{REDACTED, Secrets, personal::Personal};
 
 /// A shorter value of a redacted field is not looked for in prose, where it would match by chance.
 const MIN_ECHO_LENGTH: usize = 4;
+/// How many levels of JSON inside strings are read.
+const MAX_INNER: usize = 3;
 
 #[derive(Debug, Default)]
 pub struct Redaction {
@@ -35,7 +37,7 @@ impl Redaction {
     pub fn apply(&self, message: Node<'_>, secrets: &Secrets, also: &[String]) -> Option<String> {
         if self.paths.is_empty() {
             let may_match = !self.kinds.is_empty() || secrets.may_be_in(message, also);
-            return may_match.then(|| message.rewrite(|text| self.in_text(text, secrets, also, None))).flatten();
+            return may_match.then(|| message.rewrite(|text| self.in_string(text, secrets, also, MAX_INNER))).flatten();
         }
         let (mut value, mut taken) = (message.to_value(), Vec::new());
         value.get_mut("structuredContent").into_iter().for_each(|structured| self.take_fields(structured, &mut taken));
@@ -49,7 +51,7 @@ impl Redaction {
         Some(
             document
                 .root()
-                .rewrite(|text| self.in_text(text, secrets, also, None))
+                .rewrite(|text| self.in_string(text, secrets, also, MAX_INNER))
                 .unwrap_or_else(|| document.text().to_owned()),
         )
     }
@@ -59,11 +61,17 @@ impl Redaction {
         let mut holder = json::json!({ "text": text });
         self.take_from_texts(&mut holder, &mut Vec::new());
         let text = holder.text("text").unwrap_or_default();
-        let decoded = Document::own(text.to_owned())
-            .ok()
-            .and_then(|json| json.root().rewrite(|inner| self.in_text(inner, secrets, also, None)));
-        let text = decoded.as_deref().unwrap_or(text);
-        self.in_text(text, secrets, also, None).unwrap_or_else(|| text.to_owned())
+        self.in_string(text, secrets, also, MAX_INNER).unwrap_or_else(|| text.to_owned())
+    }
+
+    /// Text that is JSON is redacted value by value first, since its escapes would hide things from a search.
+    fn in_string(&self, text: &str, secrets: &Secrets, also: &[String], levels: usize) -> Option<String> {
+        let inner =
+            (levels > 0 && text.trim_start().starts_with(['{', '[', '"'])).then(|| Document::own(text.to_owned()).ok());
+        let decoded = inner
+            .flatten()
+            .and_then(|json| json.root().rewrite(|inner| self.in_string(inner, secrets, also, levels - 1)));
+        self.in_text(decoded.as_deref().unwrap_or(text), secrets, also, None).or(decoded)
     }
 
     fn take_from_texts(&self, message: &mut Value, taken: &mut Vec<String>) {

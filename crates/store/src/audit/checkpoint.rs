@@ -38,14 +38,9 @@ impl Checkpoint {
     }
 
     pub(super) fn sign(tx: &mut Tx<'_>, kind: &str, heads: Heads) -> Result<Self> {
-        let mut checkpoint = Self {
-            kind: kind.to_owned(),
-            at: tx.now()?,
-            heads,
-            key: tx.keys.signing_key().to_owned(),
-            signature: String::new(),
-        };
-        checkpoint.signature = tx.keys.sign(checkpoint.message().as_bytes())?;
+        let (at, (key, sign)) = (tx.now()?, tx.keys.signer()?);
+        let mut checkpoint = Self { kind: kind.to_owned(), at, heads, key: key.to_owned(), signature: String::new() };
+        checkpoint.signature = sign(checkpoint.message().as_bytes());
         Ok(checkpoint)
     }
 

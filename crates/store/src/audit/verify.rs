@@ -143,6 +143,11 @@ impl Verifier {
         if self.summary.checkpoints == 0 {
             return Err(tampered("There is no checkpoint, so nothing vouches for these events.".to_owned()));
         }
+        if (self.summary.checkpoints, self.summary.events) == (1, 0) && !self.promised.is_empty() {
+            return Err(tampered(
+                "This is a checkpoint with no events. To check a log against it, give it as --checkpoint.".to_owned(),
+            ));
+        }
         for (chain, seq) in self.promised.keys().map(|at| (at >> SEQ_BITS, at % (1 << SEQ_BITS))) {
             let reached = self.heads.get(&chain).map_or(0, |head| head.0);
             if reached < seq {

@@ -19,6 +19,8 @@ use protocol::json::{Value, json};
 
 use crate::{Error, Result, Tx, driver::cells};
 
+/// Backends cache our public keys, so a new one is published for this long before it signs.
+const PUBLISHED_FOR: std::time::Duration = std::time::Duration::from_secs(900);
 const SALT: usize = 16;
 /// A sealed record starts with its key's id, a salt and a counter.
 const HEADER: usize = 4 + SALT + 8;
@@ -99,6 +101,7 @@ struct Key {
     sealer: Sealer,
     mac: hmac::Key,
     signer: Ed25519KeyPair,
+    created: protocol::Time,
     public: Public,
 }
 
@@ -127,7 +130,7 @@ pub fn verify(key: &str, message: &[u8], signature: &str) -> bool {
 
 pub struct Keys {
     masters: Masters,
-    /// Oldest first. The last seals and signs; the first keys the digests that must never change.
+    /// Oldest first. The last seals; the first keys the digests that must never change.
     ring: Vec<Key>,
 }
 
@@ -147,7 +150,7 @@ impl Keys {
 
     pub(crate) fn reload(self: Arc<Self>, tx: &mut Tx<'_>) -> Result<Self> {
         let masters = self.masters.read()?.iter().map(|master| Sealer::new(0, master)).collect::<Result<Vec<_>>>()?;
-        let ring = tx.all("SELECT id, wrapped, retired FROM keys ORDER BY id", &[], |row| {
+        let ring = tx.all("SELECT id, wrapped, retired, created FROM keys ORDER BY id", &[], |row| {
             let secret = masters
                 .iter()
                 .find_map(|master| master.open("key", row.bytes(1)).ok())
@@ -157,6 +160,7 @@ impl Keys {
             let public = Public { key: BASE64.encode(signer.public_key()), retired: row.int(2) != 0 };
             Ok(Key {
                 mac: hmac::Key::new(hmac::HMAC_SHA256, sealer.derive("digests").as_ref()),
+                created: row.time(3),
                 secret,
                 sealer,
                 signer,
@@ -171,6 +175,12 @@ impl Keys {
             Sealer::new(0, self.masters.read()?.first().ok_or_else(|| self.masters.wrong())?)?.seal("key", secret)?;
         let sql = "INSERT INTO keys VALUES (?1, ?2, ?3, ?4) ON CONFLICT (id) DO UPDATE SET wrapped = ?2, retired = ?4";
         tx.execute(sql, cells![i64::from(id), &wrapped, crate::id::now(), retired]).map(drop)
+    }
+
+    /// Wraps every key under the newest master, so that the older ones are no longer needed.
+    pub(crate) fn rewrap(tx: &mut Tx<'_>) -> Result<()> {
+        let keys = tx.keys.clone();
+        keys.ring.iter().try_for_each(|key| keys.put(tx, key.sealer.id, &key.secret, key.public.retired))
     }
 
     /// Adds a key and wraps every key under the newest master. With `retire`, tokens of the old ones stop working.
@@ -236,13 +246,11 @@ impl Keys {
         self.ring.iter().any(|key| Ok(key.sealer.id) == id && hmac::verify(&key.mac, text.as_bytes(), &mac).is_ok())
     }
 
-    /// An Ed25519 signature by [`Self::signing_key`], in base64url.
-    pub fn sign(&self, message: &[u8]) -> Result<String> {
-        Ok(BASE64.encode(self.current()?.signer.sign(message)))
-    }
-
-    pub fn signing_key(&self) -> &str {
-        self.ring.last().map_or("", |key| &key.public.key)
+    /// The public key that signs now, and a function that gives its Ed25519 signatures. Both are in base64url.
+    pub fn signer(&self) -> Result<(&str, impl Fn(&[u8]) -> String)> {
+        let (live, settled) = (|| self.ring.iter().filter(|key| !key.public.retired), crate::id::now() - PUBLISHED_FOR);
+        let key = live().rfind(|key| key.created <= settled).or_else(|| live().next()).ok_or_else(|| broken(()))?;
+        Ok((&key.public.key, |message: &[u8]| BASE64.encode(key.signer.sign(message))))
     }
 
     pub fn public(&self) -> impl Iterator<Item = &Public> {

@@ -193,13 +193,17 @@ impl Peer {
         most: usize,
         headers: &(dyn Fn() -> HeaderMap + Sync),
     ) -> Result<Vec<Value>, ConnectError> {
-        let (mut items, mut params) = (Vec::new(), json!({}));
+        let (mut items, mut params, mut size) = (Vec::new(), json!({}), 0);
         for _ in 0..MAX_PAGES {
             let reply = self.ask(method, &params, &headers(), self.options.timeout).await.answered()?;
             if reply.error_code() == Some(mcp::code::METHOD_NOT_FOUND) {
                 return Ok(items);
             }
             let result = reply.result().ok_or_else(|| ConnectError::of(method, &reply))?;
+            size += reply.size();
+            if size > self.options.bounds.bytes {
+                return Err(format!("{method} can't be taken: {}", self.options.bounds.too_large()).into());
+            }
             items.extend(result.list(member).map(Node::to_value));
             match result
                 .text("nextCursor")

@@ -23,7 +23,10 @@ pub async fn tools(context: &Context, caller: &Caller) -> Result<()> {
         );
         [tool.name.clone(), tool.effect.to_string(), tool.version.short(), about]
     };
-    let empty = "No tools. Name some under `expose` or `tools`, and run `vouchsafe review`.";
+    let empty = &format!(
+        "No tools. Name some under `expose` or `tools` in {}, and run `vouchsafe review`.",
+        context.path.display()
+    );
     context
         .print(&tools, |tools| out::table(&["tool", "effect", "version", "description"], tools.iter().map(row), empty));
     Ok(())
@@ -47,10 +50,20 @@ pub async fn call(context: &Context, Proposal { tool, arguments: given, who }: P
         let arguments = arguments(gateway, &given)?;
         gateway.prepare_to_call().await?;
         super::serve::lend_keys(gateway).await;
-        gateway
-            .call_as(who.caller(), &tool, Some(arguments.root()))
-            .await
-            .map_err(|error| anyhow::anyhow!("{error} `vouchsafe tools` lists them."))
+        let (called, snapshot) =
+            (gateway.call_as(who.caller(), &tool, Some(arguments.root())).await, gateway.snapshot());
+        called.map_err(|error| match (&error, snapshot.tools.get(&tool)) {
+            (gateway::Error::NotFound(_), Some(hidden)) => {
+                anyhow::anyhow!("{tool} is only for {}. Give one as --role.", hidden.roles.join(", "))
+            }
+            (gateway::Error::NotFound(_), None) => {
+                anyhow::anyhow!(
+                    "There is no tool {tool}; {}",
+                    config::diagnostic::suggest(&tool, snapshot.tools.keys().map(String::as_str))
+                )
+            }
+            _ => error.into(),
+        })
     });
     let outcome = Outcome(calling.await?);
     context.print(&outcome.0, |result| {
@@ -59,7 +72,7 @@ pub async fn call(context: &Context, Proposal { tool, arguments: given, who }: P
     match (outcome.code(), outcome.own("state")) {
         _ if context.json => {}
         (_, "pending") => out::hint(format!("\nTo say yes: vouchsafe ops approve {}", outcome.own("operation"))),
-        ("unavailable" | "suspended" | "result_withheld" | "upstream_error", _) => {
+        ("denied" | "not_found" | "unavailable" | "suspended" | "result_withheld" | "upstream_error", _) => {
             out::hint(format!("\nFor the cause: vouchsafe audit trace {}", outcome.own("request")))
         }
         _ => {}

@@ -29,8 +29,17 @@ fn finding(what: impl Into<String>, outcome: Result<String, String>, fix: &str) 
 
 async fn upstreams(gateway: &Arc<Gateway>) -> Result<Vec<Finding>> {
     let (snapshot, review, mut found) = (gateway.snapshot(), gateway.review(&Person::operator()).await?, Vec::new());
+    let health = gateway.health(&Person::operator())?;
     for (name, settings) in &snapshot.config.file.upstreams {
         let what = format!("upstream {name}");
+        if health.iter().any(|one| one.upstream == *name && one.state == "revoked") {
+            found.push(finding(
+                what,
+                Err("it, or its credential, is revoked".to_owned()),
+                "`vouchsafe restore` lifts that.",
+            ));
+            continue;
+        }
         if let Some(url) = &settings.rest {
             let (ca, fix) = (
                 settings.ca.as_ref().map(|ca| snapshot.config.resolve(ca)),
@@ -49,6 +58,9 @@ async fn upstreams(gateway: &Arc<Gateway>) -> Result<Vec<Finding>> {
             own().find(|item| matches!(item.standing, Standing::Unusable | Standing::Removed)),
         );
         found.push(match (review.unreachable.iter().find(|(upstream, _)| upstream == name), &settings.sandbox) {
+            (Some((_, why)), _) if why.contains("; run `vouchsafe") => {
+                finding(what, Err(why.clone()), "Then run this again.")
+            }
             (Some((_, why)), _) if settings.mcp.is_some() => {
                 finding(what, Err(why.clone()), "Start it, or correct `mcp` and `auth`.")
             }

@@ -59,6 +59,7 @@ pub async fn run(Cli { config, json, command }: Cli) -> Result<bool> {
         Command::Init { personal: false } => here,
         Command::Init { personal: true } => personal,
         _ if here.exists() => here,
+        _ if here.with_extension("yml").exists() => here.with_extension("yml"),
         Command::Import(_) => personal,
         _ => Some(personal).filter(|personal| personal.exists()).unwrap_or(here),
     });

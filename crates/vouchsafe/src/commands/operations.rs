@@ -82,7 +82,7 @@ pub enum Ops {
 }
 
 fn show(card: &Card) {
-    out::styled(&[(out::BOLD, &format!("{} is {}", card.id, card.state))]);
+    out::styled(&[(out::BOLD, &format!("{}: {}", card.id, card.state))]);
     say!("{}\nDigest {}\n", card.text(), card.digest);
     card.history.iter().for_each(|entry| {
         out::styled(&[(out::DIM, &format!("{}  ", entry.at.readable())), (out::PLAIN, &one_line(&entry.what))])
@@ -106,7 +106,12 @@ fn show(card: &Card) {
 }
 
 fn summarise(card: &Card) {
-    say!("{} is {}: {}", card.id, card.state, one_line(&card.summary));
+    say!("{} ({}): {}", one_line(&card.summary), card.id, card.state);
+    card.history
+        .last()
+        .filter(|_| card.state == State::Failed)
+        .iter()
+        .for_each(|entry| say!("{}", one_line(&entry.what)));
     card.gates.iter().filter(|gate| gate.missing > 0 && card.state == State::Pending).for_each(|gate| {
         say!("It waits for {} more from {}.", gate.missing, gate.role.as_deref().unwrap_or("its user"))
     });

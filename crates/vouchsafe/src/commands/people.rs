@@ -22,9 +22,19 @@ pub async fn token(context: &Context, caller: &Caller, audience: Audience, lasts
 }
 
 pub async fn switch(context: &Context, Switch { kind, name }: Switch, revoked: bool) -> Result<()> {
-    let (name, expired) = context
-        .with_gateway(async |gateway| Ok(gateway.revoke(&Person::operator(), kind, &name, revoked).await?))
-        .await?;
+    let switching = context.with_gateway(async |gateway| {
+        let switched = gateway.revoke(&Person::operator(), kind, &name, revoked).await?;
+        let user = name.rsplit('/').next().unwrap_or_default().to_owned();
+        let search = gateway::audit::Search { user, limit: Some(1), ..Default::default() };
+        if revoked
+            && kind == store::catalog::Revocable::User
+            && gateway.search(&Person::operator(), &search).await?.is_empty()
+        {
+            out::hint(format!("The audit log has never seen {name}. Check the spelling."));
+        }
+        Ok(switched)
+    });
+    let (name, expired) = switching.await?;
     context.print(&json!({ "kind": kind, "name": name, "revoked": revoked, "expired": expired }), |_| match revoked {
         true => say!(
             "The {kind} {name} is revoked; {} expired. `vouchsafe restore {kind} {name}` lifts it.",

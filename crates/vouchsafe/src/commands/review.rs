@@ -63,6 +63,23 @@ fn show(item: &Item) {
     say!("");
 }
 
+/// The first letter of the answer.
+fn ask(upstream: &str) -> char {
+    loop {
+        let answer = out::ask(&format!("Accept it? [y]es, [N]o, [a]ll of {upstream}, [q]uit:")).to_lowercase();
+        if let Some(word) = ["no", "yes", "all", "quit"].iter().find(|word| word.starts_with(&answer)) {
+            return word.chars().next().unwrap_or('n');
+        }
+    }
+}
+
+async fn save(gateway: &Arc<Gateway>, chosen: &[&Item], saved: &mut usize) -> Result<()> {
+    match chosen.split_at(std::mem::replace(saved, chosen.len())).1 {
+        [] => Ok(()),
+        fresh => Ok(gateway.accept(&Person::operator(), fresh).await?),
+    }
+}
+
 impl Review {
     pub async fn run(self, context: &Context) -> Result<bool> {
         context.with_gateway(async |gateway| self.review(context, gateway).await).await
@@ -79,29 +96,36 @@ impl Review {
                 protocol::text::one_line(why)
             ))
         });
-        if let Some(name) = self.accept.iter().find(|name| !review.items.iter().any(|item| item.is_named(name))) {
+        if let Some(name) = self.accept.iter().find(|name| review.named(name).is_empty()) {
             bail!(
                 "There is no definition `{name}` to accept; {}",
                 config::diagnostic::suggest(name, review.items.iter().map(|item| item.name.as_str()))
             );
         }
         let asks = self.accept.is_empty() && !self.accept_all && !self.check && !context.json && out::can_ask();
-        let (mut chosen, mut all_of) = (Vec::new(), None);
+        let named: std::collections::HashSet<_> =
+            self.accept.iter().flat_map(|name| review.named(name)).map(|item| &item.name).collect();
+        let (mut chosen, mut saved, mut all_of) = (Vec::new(), 0, None);
         for item in review.items.iter().filter(|item| item.standing != Standing::Accepted) {
             (!context.json).then(|| show(item));
-            let is_named = self.accept_all || self.accept.iter().any(|name| item.is_named(name));
+            let is_named = self.accept_all || named.contains(&item.name);
             let answer = match () {
                 () if !item.awaits_review() => continue,
-                () if is_named || all_of == Some(&item.upstream) => "y".to_owned(),
-                () if asks => out::ask(&format!("Accept it? [y]es, [N]o, [a]ll of {}:", item.upstream)).to_lowercase(),
+                () if is_named || all_of == Some(&item.upstream) => 'y',
+                () if asks => {
+                    // Earlier answers are kept, whatever becomes of this question.
+                    save(gateway, &chosen, &mut saved).await?;
+                    ask(&item.upstream)
+                }
                 () => continue,
             };
-            all_of = answer.starts_with('a').then_some(&item.upstream).or(all_of);
-            chosen.extend(["y", "yes", "a", "all"].contains(&answer.as_str()).then_some(item));
+            if answer == 'q' {
+                break;
+            }
+            all_of = (answer == 'a').then_some(&item.upstream).or(all_of);
+            chosen.extend((answer != 'n').then_some(item));
         }
-        if !chosen.is_empty() {
-            gateway.accept(&person, &chosen).await?;
-        }
+        save(gateway, &chosen, &mut saved).await?;
         let pins: std::collections::HashSet<_> = chosen.iter().map(|item| item.pin).collect();
         review
             .items

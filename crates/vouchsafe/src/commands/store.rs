@@ -36,7 +36,7 @@ pub enum Store {
     /// Let writes run again, once you have checked what was sent since the backup
     #[command(after_help = "Example:\n  vouchsafe store reconciled")]
     Reconciled,
-    /// Seal and sign with a new key from now on. All that the old ones sealed stays readable
+    /// Move to a new key. All that the old ones sealed stays readable
     #[command(after_help = "Example:\n  vouchsafe store rotate-key --retire")]
     RotateKey {
         /// Also stop taking the tokens, sessions and forms that the old keys signed
@@ -49,6 +49,7 @@ async fn back_up(gateway: &gateway::Gateway, file: PathBuf) -> Result<u64> {
     ensure!(!file.exists(), "{} already exists. Name a new file.", file.display());
     let _spinner = out::progress("Writing the backup", None);
     let folder = std::path::absolute(&file)?.parent().map(PathBuf::from).unwrap_or_default();
+    ensure!(folder.is_dir(), "There is no folder {}. Make it first.", folder.display());
     let fresh = tempfile::NamedTempFile::new_in(&folder)
         .with_context(|| format!("A file can't be made in {}", folder.display()))?;
     gateway.catch_up().await?;

@@ -60,7 +60,10 @@ impl Connect {
             say!("The old file is saved as {}.", backup.display());
         }
         draft::save(&path, &file.text())?;
-        say!("{} now launches Vouchsafe. Restart the client.", path.display());
+        say!(
+            "{} now launches Vouchsafe, which serves what `vouchsafe review` has accepted. Restart the client.",
+            path.display()
+        );
         if !direct.is_empty() && !self.replace {
             say!(
                 "It also still reaches {} directly, with no guard. Run this again with --replace to remove those.",

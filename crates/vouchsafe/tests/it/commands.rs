@@ -40,6 +40,19 @@ async fn explain_sends_no_write_and_call_and_ops_carry_one_out_with_no_server() 
 }
 
 #[tokio::test]
+async fn a_misspelt_name_never_reads_as_all_clear() {
+    let (world, _running) = example().await;
+    world.run("audit trace carier").await.fails_with("did you mean `carrier`?");
+    world.run("audit search --outcome denyed").await.fails_with("did you mean `denied`?");
+    world.run("call list_ordrs").await.fails_with("did you mean `list_orders`?");
+    assert!(world.run("revoke user alce").await.err.contains("never seen alce"));
+    world.run("revoke upstream shop").await.ok();
+    world.run("doctor").await.fails_with("is revoked");
+    world.edit("vouchsafe.yaml", "\"/admin/*\"", "\"admin/*\"");
+    assert!(world.run("check").await.ok().contains("`admin/*` matches no operation"));
+}
+
+#[tokio::test]
 async fn an_upstream_cannot_send_escape_codes_and_a_closed_pipe_is_quiet() {
     let offered = tools(&["look"]);
     offered.lock()[0].set("description", "Looks.\u{1b}]0;title\u{7}\u{9b}2J");

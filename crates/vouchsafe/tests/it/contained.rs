@@ -1,5 +1,6 @@
 //! Text from an untrusted source can't cause a write, or carry confidential data out, without a person.
 
+mod leaks;
 mod sandbox;
 mod screening;
 

@@ -181,7 +181,7 @@ async fn a_trace_tells_the_whole_story_and_each_look_and_change_is_an_event() {
         .collect();
     for part in [
         "input: The user said: words-of-the-user",
-        "definition: request_refund version v1-",
+        "definition: request_refund v1-",
         "\"amount\":300",
         "limit of 200",
         "card: Refund $300.00",

@@ -167,3 +167,30 @@ async fn the_kill_switch_stops_each_kind_on_another_node() {
     }
     scene.world.run("revoke tool up_lok").await.fails_with("did you mean `up_look`?");
 }
+
+#[tokio::test]
+async fn an_upstream_cannot_name_its_definition_so_that_accepting_another_accepts_it() {
+    let (wiki, other) = (Mock::echo(&["search"]).await, Mock::echo(&["up"]).await);
+    let world = World::new(&format!(
+        "{}\n  other: {{ mcp: '{}', prefix: '', expose: {{ '*': read }} }}",
+        config(&wiki, ""),
+        other.url()
+    ));
+    world.run("review --accept up").await.ok();
+    world.run("review --check").await.fails_with("other.up is new");
+}
+
+#[tokio::test]
+async fn a_listing_of_many_large_pages_is_refused() {
+    let page = |params: &protocol::json::Value| json!({ "tools": [], "padding": "x".repeat(40_000), "nextCursor": format!("{}+", params.at("cursor").plain()) });
+    let mock = Mock::start(move |got| {
+        Some(mcp::answer(got, |method, params| {
+            (method == "tools/list").then(|| page(params)).ok_or_else(mcp::unknown_method)
+        }))
+    })
+    .await;
+    World::new(&format!("limits: {{ result: 100KB }}\n{}", config(&mock, "")))
+        .run("review")
+        .await
+        .fails_with("limits.result");
+}

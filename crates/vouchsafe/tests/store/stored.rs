@@ -39,7 +39,7 @@ fn count(outcomes: Vec<bool>) -> usize {
 #[test]
 fn nodes_that_start_at_once_migrate_once_and_share_one_key() {
     on_both(|location| {
-        let keys = race(location, |session, _| session.write(|tx| Ok(tx.keys().signing_key().to_owned())).unwrap());
+        let keys = race(location, |session, _| session.write(|tx| Ok(tx.keys().signer()?.0.to_owned())).unwrap());
         assert!(keys.iter().all(|key| *key == keys[0]));
     });
 }

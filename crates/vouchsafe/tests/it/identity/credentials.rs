@@ -124,7 +124,10 @@ async fn a_new_key_loses_nothing_and_retiring_the_old_one_ends_its_tokens() {
     let (scene, api) = guarded("{ bearer: { user_secret: KEY } }").await;
     scene.world.run_with(&["secret", "set", "api", "KEY", "--user", "alice"], "alices-own-secret\n").await.ok();
     let before = scene.call("api_look", json!({ "q": "before" })).await;
+    let signer = async |world: &crate::support::World| world.token("alice").await.split('.').next().unwrap().to_owned();
+    let old = signer(&scene.world).await;
     scene.world.run("store rotate-key").await.ok();
+    assert_eq!(signer(&scene.world).await, old, "a key is published before it signs");
     let scene = scene.restart().await;
     assert_eq!(scene.call("api_look", json!({})).await.code(), "ok");
 

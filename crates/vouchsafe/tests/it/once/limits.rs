@@ -106,3 +106,24 @@ async fn the_rate_limit_is_each_users_own_and_like_errors_stop_a_loop() {
     until("it is limited", async || scene.call("tip", payment("1", "")).await.code() == "rate_limited").await;
     assert_eq!(scene.host("bob").await.call("tip", &payment("1", "")).await.unwrap().code(), "ok");
 }
+
+#[tokio::test]
+async fn a_record_that_is_named_twice_is_charged_twice() {
+    let api = crate::mocks::Mock::start(|_| crate::mocks::ok(json!({}))).await;
+    let scene = crate::mocks::Scene::new(&format!(
+        "upstreams: {{ api: {{ rest: '{}', trust: internal, operations: {{ pay: POST /pay }} }} }}
+resources: {{ order: {{ owner: caller.user }} }}
+tools:
+  pay:
+    description: Pays.
+    effect: write
+    input: {{ ids: {{ type: array }} }}
+    resources: {{ order: args.ids }}
+    limits: [{{ per: order, sum: 60, max: 100 }}]
+    steps: [{{ call: api.pay }}]",
+        api.url()
+    ))
+    .await;
+    assert_eq!(scene.call("pay", json!({ "ids": ["a", "A "] })).await.code(), "limit_exceeded");
+    assert_eq!(scene.call("pay", json!({ "ids": ["a", "b"] })).await.code(), "ok");
+}

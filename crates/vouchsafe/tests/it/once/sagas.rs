@@ -89,3 +89,31 @@ async fn resolving_one_step_lets_the_saga_go_on_or_unwind() {
         assert_eq!(done(&mock), rest);
     }
 }
+
+#[tokio::test]
+async fn an_undo_names_the_operation_that_it_takes_back_and_a_text_page_is_no_success() {
+    let page = || shop::web::respond(200, "text/html", "Down for maintenance.");
+    let api = crate::mocks::Mock::start(move |got| {
+        if got.body.contains("page") { Some(page()) } else { crate::mocks::ok(json!({ "ok": true })) }
+    })
+    .await;
+    let scene = crate::mocks::Scene::new(&format!(
+        "upstreams: {{ api: {{ rest: '{}', trust: internal, operations: {{ hold: POST /holds, lift: 'DELETE /holds/{{id}}' }} }} }}
+tools:
+  hold:
+    description: Holds.
+    effect: write
+    input: {{ what: {{ type: string }} }}
+    steps:
+      - call: api.hold
+        with: {{ body: {{ id: operation.id, what: args.what }} }}
+        refused: result.ok == false
+        undo: {{ call: api.lift, with: {{ id: operation.id }} }}",
+        api.url()
+    ))
+    .await;
+    let held = scene.call("hold", json!({ "what": "room" })).await;
+    scene.world.run(&format!("ops undo {}", held.own("operation"))).await.ok();
+    assert_eq!(api.got("DELETE")[0].target, format!("/holds/{}", held.own("operation")));
+    assert_eq!(scene.call("hold", json!({ "what": "page" })).await.code(), "outcome_unknown");
+}
