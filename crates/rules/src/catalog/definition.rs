@@ -1,5 +1,7 @@
 //! What an MCP upstream says about itself, which a person must accept before a model reads it.
 
+use std::sync::Arc;
+
 use protocol::{
     Digest,
     json::{At, Exact, Value, json},
@@ -36,7 +38,7 @@ pub struct Definition {
     /// The version that a local server reports. Empty for a remote one, which may deploy at any time.
     pub reported: String,
     /// The whole definition, unknown fields included.
-    pub body: Exact,
+    pub body: Arc<Exact>,
     /// The digest of all the above.
     pub pin: Digest,
 }
@@ -50,7 +52,7 @@ impl Definition {
             name: name.to_owned(),
             origin,
             reported: reported.to_owned(),
-            body: Exact(body),
+            body: Arc::new(Exact(body)),
             pin,
         }
     }

@@ -88,17 +88,19 @@ impl Rule {
         if let Some((name, _)) = policy.annotations().find(|(name, _)| !ANNOTATIONS.contains(name)) {
             return Err(format!("@{name} is not an annotation; the valid ones are @{}", ANNOTATIONS.join(", @")));
         }
-        let quorum = policy.annotation("quorum").map(|count| {
+        // Cedar's own lookup runs its parser on the name each time.
+        let annotation = |wanted| policy.annotations().find(|(name, _)| *name == wanted).map(|(_, value)| value);
+        let quorum = annotation("quorum").map(|count| {
             count.parse().ok().filter(|count| *count > 0).ok_or("@quorum takes a count, like @quorum(\"2\")")
         });
-        let approve = match (policy.annotation("approve"), quorum.transpose()?) {
+        let approve = match (annotation("approve"), quorum.transpose()?) {
             (Some(""), _) => return Err("@approve takes a role, like @approve(\"finance\")".to_owned()),
             (Some(role), quorum) => Some(Need::Approve { role: role.to_owned(), quorum: quorum.unwrap_or(1) }),
             (None, Some(_)) => return Err("@quorum needs @approve".to_owned()),
             (None, None) => None,
         };
-        let needs: Vec<_> = policy.annotation("confirm").map(|_| Need::Confirm).into_iter().chain(approve).collect();
-        let lasts = policy.annotation("expires").map(parse_duration).transpose()?;
+        let needs: Vec<_> = annotation("confirm").map(|_| Need::Confirm).into_iter().chain(approve).collect();
+        let lasts = annotation("expires").map(parse_duration).transpose()?;
         let permits = policy.effect() == Effect::Permit;
         if permits && !needs.is_empty() {
             return Err("@confirm and @approve belong on a forbid; on a permit they would ask nobody".to_owned());
@@ -126,9 +128,9 @@ impl Rule {
             && policy.resource_constraint() == ResourceConstraint::Any;
         Ok(Self {
             policy: policy.clone(),
-            name: policy.annotation("id").map_or_else(|| format!("at line {line}"), |id| format!("\"{id}\"")),
+            name: annotation("id").map_or_else(|| format!("at line {line}"), |id| format!("\"{id}\"")),
             line,
-            message: policy.annotation("message").map(str::to_owned),
+            message: annotation("message").map(str::to_owned),
             needs,
             lasts,
             reads,

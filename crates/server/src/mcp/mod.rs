@@ -132,7 +132,7 @@ impl Mcp {
             None => self.dispatch(&request).await?,
             Some(mut running) => tokio::select! {
                 biased;
-                outcome = Box::pin(self.dispatch(&request)) => outcome?,
+                outcome = self.dispatch(&request) => outcome?,
                 () = running.arrival() => return Ok(None),
             },
         };
@@ -151,7 +151,8 @@ impl Mcp {
                 return Ok(Outcome(result.maybe_raw("resultType", request.is_modern().then_some("\"complete\"")), own));
             }
         };
-        self.call(request, subject).await
+        // Boxed, or every idle connection and stream would keep room for the whole call path.
+        Box::pin(self.call(request, subject)).await
     }
 
     /// The methods that reach no upstream.
