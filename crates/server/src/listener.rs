@@ -74,7 +74,8 @@ fn acceptor(config: &Config) -> Result<Option<TlsAcceptor>, String> {
 async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, front: Arc<Front>, watcher: Watcher) {
     let service = service_fn(move |request| {
         let front = front.clone();
-        async move { Ok::<_, Infallible>(front.respond(request).await) }
+        // Boxed, or an idle connection would keep room for it.
+        Box::pin(async move { Ok::<_, Infallible>(front.respond(request).await) })
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).max_buf_size(128 << 10);

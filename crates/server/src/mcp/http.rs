@@ -119,7 +119,9 @@ impl Mcp {
                 response
             }
             Message::Request { method, params, .. } if may_stream(&client, *params, method) && takes_events() => {
-                self.clone().perhaps_stream(principal, client, document, head.headers).await
+                // Headers keep the buffer that they came in, and a stream of notices has no more use for them.
+                let headers = if method == "subscriptions/listen" { HeaderMap::new() } else { head.headers };
+                self.clone().perhaps_stream(principal, client, document, headers).await
             }
             _ => whole(self.reply(&principal, &client, document.root(), &head.headers, None).await),
         }

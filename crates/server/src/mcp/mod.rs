@@ -151,7 +151,7 @@ impl Mcp {
                 return Ok(Outcome(result.maybe_raw("resultType", request.is_modern().then_some("\"complete\"")), own));
             }
         };
-        // Boxed, or every idle connection and stream would keep room for the whole call path.
+        // Boxed, or every idle stream would keep room for the whole call path.
         Box::pin(self.call(request, subject)).await
     }
 
