@@ -66,7 +66,9 @@ impl Peer {
         let is_routed = !self.revision.is_modern() || matches!(self.transport, Transport::Pipe(_));
         let headers = if is_routed { call.headers.clone() } else { HeaderMap::new() };
         let is_own = matches!(call.request.method.as_str(), "initialize" | "server/discover");
-        let routed = is_routed.then(|| self.router.expect(id, call.request.method != "subscriptions/listen"));
+        // A list is read on nobody's behalf, and must not make it unclear which call a question is for.
+        let is_call = call.request.method != "subscriptions/listen" && !call.request.method.ends_with("/list");
+        let routed = is_routed.then(|| self.router.expect(id, is_call));
         let direct = match &self.transport {
             Transport::Streamable(endpoint) => endpoint.request(message, self.revision, call),
             Transport::Pipe(pipe) => {

@@ -35,9 +35,10 @@ impl Streams {
     }
 }
 
-/// A server on the old HTTP+SSE transport. `look` asks its user a question first, and `save` never answers.
+/// A server on the old HTTP+SSE transport. `save` never answers. `look` asks its user a question first, at a moment
+/// when the gateway is reading the tools again.
 async fn on_old_sse() -> Mock {
-    let (streams, asking) = (Streams::default(), Mutex::new(Value::Null));
+    let (streams, asking, question) = (Streams::default(), Mutex::new(Value::Null), Mutex::new(None));
     Mock::start(move |got| {
         let message = got.json();
         match (got.method.as_str(), got.path(), message["params"].text("name")) {
@@ -48,13 +49,14 @@ async fn on_old_sse() -> Mock {
                 *asking.lock() = message["id"].clone();
                 let form =
                     json!({ "message": "Which one?", "requestedSchema": { "type": "object", "properties": {} } });
-                streams.send(&request("\"q\"", "elicitation/create", &form.to_string()));
+                *question.lock() = Some(request("\"q\"", "elicitation/create", &form.to_string()));
+                streams.send(&notification("notifications/tools/list_changed", "{}"));
             }
             _ if message["id"] == "q" => {
                 let said = message["result"].text("action").unwrap_or("nobody was asked");
                 streams.send(&protocol::mcp::response(&asking.lock().to_string(), &mcp::text(said).to_string()));
             }
-            _ => legacy(&message).into_iter().for_each(|reply| streams.send(&reply)),
+            _ => question.lock().take().into_iter().chain(legacy(&message)).for_each(|said| streams.send(&said)),
         }
         Some(web::respond(202, "text/plain", ""))
     })
