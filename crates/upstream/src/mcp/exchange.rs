@@ -66,8 +66,8 @@ impl Peer {
         let is_routed = !self.revision.is_modern() || matches!(self.transport, Transport::Pipe(_));
         let headers = if is_routed { call.headers.clone() } else { HeaderMap::new() };
         let is_own = matches!(call.request.method.as_str(), "initialize" | "server/discover");
-        // A list is read on nobody's behalf, and must not make it unclear which call a question is for.
-        let is_call = call.request.method != "subscriptions/listen" && !call.request.method.ends_with("/list");
+        // What is asked on nobody's behalf must not make it unclear which call a question is for.
+        let is_call = matches!(&*call.request.method, "tools/call" | "prompts/get" | "resources/read");
         let routed = is_routed.then(|| self.router.expect(id, is_call));
         let direct = match &self.transport {
             Transport::Streamable(endpoint) => endpoint.request(message, self.revision, call),
