@@ -67,7 +67,8 @@ impl Peer {
         let headers = if is_routed { call.headers.clone() } else { HeaderMap::new() };
         let is_own = matches!(call.request.method.as_str(), "initialize" | "server/discover");
         // What is asked on nobody's behalf must not make it unclear which call a question is for.
-        let is_call = matches!(&*call.request.method, "tools/call" | "prompts/get" | "resources/read");
+        let is_call =
+            matches!(&*call.request.method, "tools/call" | "prompts/get" | "resources/read" | "completion/complete");
         let routed = is_routed.then(|| self.router.expect(id, is_call));
         let direct = match &self.transport {
             Transport::Streamable(endpoint) => endpoint.request(message, self.revision, call),
