@@ -140,6 +140,7 @@ impl Gateway {
                         listener,
                         log_level,
                         traceparent,
+                        is_users: true,
                     })
                     .await
             }

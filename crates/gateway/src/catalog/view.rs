@@ -202,7 +202,7 @@ impl Gateway {
                 ) {
                     let headers = link.own_headers(&gateway, &authorization, Some(&caller));
                     drop(link);
-                    connected.session.watch(Some(&uri), headers).await;
+                    connected.session.watch(Some(&uri), headers, || {}).await;
                 }
                 tokio::time::sleep(std::time::Duration::from_secs(5)).await;
             }

@@ -286,6 +286,9 @@ impl Link {
         let headers = || self.own_headers(&gateway, &authorization, user.as_deref());
         let opened = async {
             let session = Session::connect(&address, options, &headers).await?;
+            if caller.is_none() || session.is_stateful() {
+                self.listen(&gateway, &session, user.clone()).await;
+            }
             Ok((self.definitions(&session, &headers).await?, session))
         };
         let (definitions, session) = match opened.await {

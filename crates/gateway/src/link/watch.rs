@@ -15,13 +15,15 @@ use store::{
     id,
 };
 use tokio::time::sleep;
-use upstream::mcp::{Notice, Notify};
+use upstream::mcp::{Notice, Notify, Session};
 
 use super::{Connected, Link, Pins};
 use crate::{Gateway, Purpose, serving::Change};
 
 /// Change notices can't make us read an upstream more often than this.
 const REREAD_AFTER: Duration = Duration::from_millis(200);
+/// Some servers send nothing of a stream, not even its head, until they have news.
+const LISTENING_WITHIN: Duration = Duration::from_secs(1);
 
 impl Link {
     fn refresh_every(&self) -> Duration {
@@ -133,7 +135,7 @@ impl Link {
         let (link, gateway, weak) = (Arc::downgrade(self), Arc::downgrade(gateway), Arc::downgrade(connected));
         let (changed, every, retired, watcher) =
             (connected.changed.clone(), self.refresh_every(), self.retired.clone(), connected.session.watcher());
-        let listens = is_catalogs || connected.session.is_stateful();
+
         tokio::spawn(retired.run_until_cancelled_owned(async move {
             let parts = || Some((link.upgrade()?, gateway.upgrade()?, weak.upgrade()?));
             let rereading = async {
@@ -145,24 +147,35 @@ impl Link {
                     sleep(REREAD_AFTER.min(every)).await;
                 }
             };
+            tokio::select! { () = rereading => {}, () = watcher.closed() => {} }
+        }));
+    }
+
+    /// Hears a session's notices until it ends. It returns once they would be heard, so that no change falls between
+    /// reading the definitions and listening, and a question to the first call has a stream to come on.
+    pub(super) async fn listen(self: &Arc<Self>, gateway: &Arc<Gateway>, session: &Session, user: Option<Arc<Caller>>) {
+        let (link, gateway, watcher) = (Arc::downgrade(self), Arc::downgrade(gateway), session.watcher());
+        let (first_try, tried) = tokio::sync::oneshot::channel::<()>();
+        tokio::spawn(self.retired.clone().run_until_cancelled_owned(async move {
             let listening = async {
-                for round in (0..).take_while(|_| listens) {
-                    let Some((link, gateway, connected)) = parts() else { return };
-                    let user = connected.user.clone();
+                let mut first_try = Some(first_try);
+                for round in 0.. {
+                    let Some((link, gateway)) = link.upgrade().zip(gateway.upgrade()) else { return };
                     let headers = link
                         .authorization(&gateway, user.as_deref())
                         .await
                         .map(|authorization| link.own_headers(&gateway, &authorization, user.as_deref()));
-                    drop((link, gateway, connected));
+                    drop((link, gateway));
                     if let Ok(headers) = headers {
-                        watcher.watch(None, headers).await;
+                        watcher.watch(None, headers, || first_try = None).await;
                     }
+                    first_try = None;
                     sleep(Duration::from_secs(1 << u32::min(round, 8))).await;
                 }
-                std::future::pending().await
             };
-            tokio::select! { () = rereading => {}, () = listening => {}, () = watcher.closed() => {} }
+            tokio::select! { () = listening => {}, () = watcher.closed() => {} }
         }));
+        drop(tokio::time::timeout(LISTENING_WITHIN, tried).await);
     }
 
     /// Connects at once and again after a failure, and closes what is idle.

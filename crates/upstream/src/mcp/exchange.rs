@@ -65,11 +65,8 @@ impl Peer {
     pub(super) fn exchange(&self, id: u64, message: String, call: Call<'_>) -> Exchange {
         let is_routed = !self.revision.is_modern() || matches!(self.transport, Transport::Pipe(_));
         let headers = if is_routed { call.headers.clone() } else { HeaderMap::new() };
-        let is_own = matches!(call.request.method.as_str(), "initialize" | "server/discover");
-        // What is asked on nobody's behalf must not make it unclear which call a question is for.
-        let is_call =
-            matches!(&*call.request.method, "tools/call" | "prompts/get" | "resources/read" | "completion/complete");
-        let routed = is_routed.then(|| self.router.expect(id, is_call));
+        let is_opening = matches!(call.request.method.as_str(), "initialize" | "server/discover");
+        let routed = is_routed.then(|| self.router.expect(id, call.is_users));
         let direct = match &self.transport {
             Transport::Streamable(endpoint) => endpoint.request(message, self.revision, call),
             Transport::Pipe(pipe) => {
@@ -84,7 +81,7 @@ impl Peer {
         Exchange {
             id,
             incoming,
-            cancel: (is_routed && !is_own).then(|| (self.transport.clone(), self.revision)),
+            cancel: (is_routed && !is_opening).then(|| (self.transport.clone(), self.revision)),
             headers,
         }
     }
@@ -98,7 +95,13 @@ impl Peer {
         while let Some(incoming) = exchange.incoming.next().await {
             let document = match incoming {
                 Incoming::Message(document) => document,
-                Incoming::End(sent) => return sent,
+                Incoming::End(sent) => {
+                    // Only a request that may still be running is worth cancelling.
+                    exchange
+                        .cancel
+                        .take_if(|_| !matches!(sent, Sent::Lost(_) | Sent::Answered(Reply::Unreadable { .. })));
+                    return sent;
+                }
             };
             match Message::read(document.root()) {
                 // An error may lack an id when the request could not be read.
@@ -165,6 +168,13 @@ impl Peer {
 }
 
 impl Exchange {
+    /// Waits until something has come back, and leaves it to be read.
+    pub(super) async fn begun(&mut self) {
+        let first = self.incoming.next().await;
+        self.incoming =
+            stream::iter(first).chain(std::mem::replace(&mut self.incoming, stream::empty().boxed())).boxed();
+    }
+
     /// Reads a stream to its end, so that its connection can be kept. Nearly always the end is already there.
     fn finish(&mut self) {
         let mut rest = std::mem::replace(&mut self.incoming, stream::empty().boxed());

@@ -72,10 +72,12 @@ pub struct Call<'a> {
     pub listener: Option<Listener<'a>>,
     pub log_level: Option<&'a str>,
     pub traceparent: Option<&'a str>,
+    /// What is asked on nobody's behalf must not make it unclear which call a question is for.
+    pub is_users: bool,
 }
 
 impl<'a> Call<'a> {
-    pub fn plain(request: &'a Request, headers: HeaderMap, deadline: Instant) -> Self {
+    fn own(request: &'a Request, headers: HeaderMap, deadline: Instant) -> Self {
         Self {
             request,
             headers,
@@ -84,6 +86,7 @@ impl<'a> Call<'a> {
             listener: None,
             log_level: None,
             traceparent: None,
+            is_users: false,
         }
     }
 }
@@ -181,7 +184,7 @@ impl Peer {
     /// A request of our own, such as a listing.
     async fn ask(&self, method: &str, params: &Value, headers: &HeaderMap, within: Duration) -> Sent<Reply> {
         let request = Request { method: method.to_owned(), body: params.to_string(), ..Request::default() };
-        let call = self.call(Call::plain(&request, headers.clone(), Instant::now() + within));
+        let call = self.call(Call::own(&request, headers.clone(), Instant::now() + within));
         timeout(within, call).await.unwrap_or_else(|_| Sent::Lost(format!("it did not answer {method} in time")))
     }
 
@@ -220,8 +223,8 @@ impl Peer {
     }
 
     /// Passes the server's change notices to `notify` until it stops sending them: those of its lists, or with `uri`,
-    /// those of one resource.
-    pub async fn watch(&self, uri: Option<&str>, headers: HeaderMap) {
+    /// those of one resource. `begun` is called once they would be heard.
+    pub async fn watch(&self, uri: Option<&str>, headers: HeaderMap, begun: impl FnOnce()) {
         if self.revision.is_modern() {
             let filter = match uri {
                 Some(uri) => json!({ "resourceSubscriptions": [uri] }),
@@ -232,12 +235,16 @@ impl Peer {
                 body: json!({ "notifications": filter }).to_string(),
                 ..Request::default()
             };
-            self.call(Call::plain(&request, headers, Instant::now() + self.options.timeout)).await;
+            let mut exchange = self.begin(Call::own(&request, headers, Instant::now() + self.options.timeout));
+            exchange.begun().await;
+            begun();
+            self.follow(exchange, None, Capabilities::default()).await;
         } else if let Some(uri) = uri {
             self.ask("resources/subscribe", &json!({ "uri": uri }), &headers, self.options.timeout).await;
+            begun();
             self.router.closed().await;
         } else if let Transport::Streamable(endpoint) = &self.transport {
-            endpoint.listen(self, headers).await;
+            endpoint.listen(self, headers, begun).await;
         }
     }
 

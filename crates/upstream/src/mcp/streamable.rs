@@ -274,8 +274,9 @@ impl Endpoint {
     }
 
     /// Reads a legacy server's standing stream until it ends.
-    pub(super) async fn listen(&self, session: &Peer, headers: HeaderMap) {
+    pub(super) async fn listen(&self, session: &Peer, headers: HeaderMap, begun: impl FnOnce()) {
         let Some(response) = self.reopen(session.revision, headers.clone(), None).await else { return };
+        begun();
         let mut events = events(response, self.bounds.bytes).boxed();
         while let Some(event) = events.next().await {
             let Ok(message) = message(event, self.bounds).transpose() else { return };

@@ -92,6 +92,7 @@ async fn upstreams(gateway: &Arc<Gateway>) -> Result<Vec<Finding>> {
 
 async fn examine(gateway: &Arc<Gateway>) -> Result<Vec<Finding>> {
     let snapshot = gateway.snapshot();
+    // It is read in a write transaction, which shows that the store takes one.
     let restored = gateway.store.write(|tx| tx.setting(store::ledger::RESTORED)).await?;
     let held = |taken| Err(format!("writes are held back, since it was restored from a backup of {taken}"));
     let kind = if snapshot.config.file.database.is_some() { "PostgreSQL" } else { "SQLite" };

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::stream;
 use parking_lot::Mutex;
@@ -95,6 +96,32 @@ async fn a_cancelled_read_is_cancelled_upstream_under_its_own_id_and_is_on_recor
     until("it is cancelled", async || find("cancelled").is_some()).await;
     assert_eq!(find("cancelled").unwrap()["params"]["requestId"], find("\"save\"").unwrap()["id"]);
     assert_eq!(scene.world.json("audit search --kind call").await[0]["outcome"], "abandoned");
+}
+
+#[tokio::test]
+async fn an_old_server_is_listened_to_before_it_is_read_and_no_answered_request_is_cancelled() {
+    let (streams, listened) = (Streams::default(), Mutex::new(Vec::new()));
+    let mock = Mock::slow(move |got| {
+        let (message, now, late) = (got.json(), Instant::now(), Duration::from_millis(150));
+        let mut listened = listened.lock();
+        let reply = match (got.method.as_str(), message.text("method"), legacy(&message)) {
+            ("GET", ..) => {
+                listened.push(now + late);
+                return (Some(streams.open(":\n\n".to_owned())), late);
+            }
+            (_, Some("initialize"), reply) => (listened.clear(), reply).1,
+            (_, Some("tools/list"), _) if !listened.iter().any(|since| *since <= now) => None,
+            (.., reply) => reply,
+        };
+        let status = if reply.is_some() { 200 } else { 202 };
+        (Some(web::respond(status, "application/json", reply.unwrap_or_default())), Duration::ZERO)
+    })
+    .await;
+    let scene = Scene::new(&exposing(&mock, "")).await;
+    for _ in 0..3 {
+        assert_eq!(scene.call("up_look", json!({})).await.text(), "Done.");
+    }
+    assert!(mock.got("POST").iter().all(|got| !got.body.contains("cancelled")));
 }
 
 #[tokio::test]
