@@ -33,6 +33,8 @@ pub enum Purpose {
     Serve,
     /// Does one thing and exits. It contacts an upstream only when that needs it.
     Command,
+    /// Reads or changes the store's records and exits. It leaves out upstreams' tools, which can take a while to load.
+    Records,
 }
 
 pub struct Gateway {
@@ -188,7 +190,7 @@ impl Gateway {
 
     /// Whether another process is serving from this data folder.
     pub fn has_server(&self) -> bool {
-        self.purpose == Purpose::Command && self.presence.try_lock().map(|()| self.presence.unlock()).is_err()
+        !self.is_serving() && self.presence.try_lock().map(|()| self.presence.unlock()).is_err()
     }
 
     /// Tells of changes to lists and to resources, for as long as the receiver is kept.

@@ -7,7 +7,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use gateway::{
-    Gateway, Person,
+    Gateway, Person, Purpose,
     audit::{Format, Search, Trace, gist, moment},
 };
 use protocol::{
@@ -222,10 +222,12 @@ async fn follow(context: &Context, gateway: &Gateway, mut search: Search) -> Res
 
 impl Audit {
     pub async fn run(self, context: &Context) -> Result<bool> {
-        match self {
-            Self::Verify(verify) => verify.run(context).await,
-            other => context.with_gateway(async |gateway| other.read(context, gateway).await).await,
-        }
+        let purpose = match self {
+            Self::Verify(verify) => return verify.run(context).await,
+            Self::Trace { .. } | Self::Replay { .. } => Purpose::Command,
+            _ => Purpose::Records,
+        };
+        context.open_for(purpose, async |gateway| self.read(context, gateway).await).await
     }
 
     async fn read(self, context: &Context, gateway: &Gateway) -> Result<bool> {

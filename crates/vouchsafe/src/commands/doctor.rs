@@ -127,7 +127,7 @@ async fn examine(gateway: &Arc<Gateway>) -> Result<Vec<Finding>> {
 
 pub async fn run(context: &Context) -> Result<bool> {
     let (config, spinner) = (context.load()?, out::progress("Trying everything", None));
-    let examined = super::with_gateway(config, async |gateway| {
+    let examined = super::open_for(config, gateway::Purpose::Command, async |gateway| {
         super::serve::lend_keys(gateway).await;
         examine(gateway).await
     });

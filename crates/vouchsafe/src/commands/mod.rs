@@ -41,13 +41,21 @@ impl Context {
     }
 
     pub async fn with_gateway<T>(&self, work: impl AsyncFnOnce(&Arc<Gateway>) -> Result<T>) -> Result<T> {
-        with_gateway(self.load()?, work).await
+        self.open_for(Purpose::Command, work).await
+    }
+
+    pub async fn open_for<T>(&self, purpose: Purpose, work: impl AsyncFnOnce(&Arc<Gateway>) -> Result<T>) -> Result<T> {
+        open_for(self.load()?, purpose, work).await
     }
 }
 
 /// The gateway is closed whatever comes of the work, so that its events reach the store.
-pub async fn with_gateway<T>(config: Config, work: impl AsyncFnOnce(&Arc<Gateway>) -> Result<T>) -> Result<T> {
-    let gateway = Gateway::open(config, Purpose::Command).await?;
+pub async fn open_for<T>(
+    config: Config,
+    purpose: Purpose,
+    work: impl AsyncFnOnce(&Arc<Gateway>) -> Result<T>,
+) -> Result<T> {
+    let gateway = Gateway::open(config, purpose).await?;
     let done = Box::pin(work(&gateway)).await;
     gateway.close().await;
     done

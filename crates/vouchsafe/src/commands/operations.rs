@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use gateway::{
-    Gateway, Person,
+    Gateway, Person, Purpose,
     operations::{Card, Listing, Resolution},
 };
 use protocol::{
@@ -120,7 +120,8 @@ fn summarise(card: &Card) {
 
 impl Ops {
     pub async fn run(self, context: &Context) -> Result<bool> {
-        context.with_gateway(async |gateway| self.act(context, gateway).await).await
+        let purpose = if matches!(self, Self::List { .. }) { Purpose::Records } else { Purpose::Command };
+        context.open_for(purpose, async |gateway| self.act(context, gateway).await).await
     }
 
     async fn act(self, context: &Context, gateway: &Arc<Gateway>) -> Result<bool> {

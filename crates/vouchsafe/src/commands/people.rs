@@ -3,7 +3,7 @@
 use std::{io::Read, time::Duration};
 
 use anyhow::Result;
-use gateway::{Gateway, Person};
+use gateway::{Gateway, Person, Purpose};
 use protocol::json::json;
 use rules::Caller;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
@@ -49,7 +49,9 @@ pub async fn taint(context: &Context, taint: Taint) -> Result<()> {
     let person = Person::operator();
     match taint {
         Taint::Show(who) => {
-            let marks = context.with_gateway(async |gateway| Ok(gateway.marks(&person, &who.caller()).await?)).await?;
+            let marks = context
+                .open_for(Purpose::Records, async |gateway| Ok(gateway.marks(&person, &who.caller()).await?))
+                .await?;
             let rows = marks.iter().map(|one| {
                 [
                     one.kind.clone(),
@@ -62,8 +64,9 @@ pub async fn taint(context: &Context, taint: Taint) -> Result<()> {
             context.print(&marks, |_| out::table(&["mark", "agent", "set by", "id", "until"], rows, "No marks."));
         }
         Taint::Clear(who) => {
-            let cleared =
-                context.with_gateway(async |gateway| Ok(gateway.clear_marks(&person, &who.caller()).await?)).await?;
+            let cleared = context
+                .open_for(Purpose::Records, async |gateway| Ok(gateway.clear_marks(&person, &who.caller()).await?))
+                .await?;
             context.print(&json!({ "cleared": cleared }), |_| say!("Cleared {}.", out::count(cleared, "mark")));
         }
     }

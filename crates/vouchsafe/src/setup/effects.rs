@@ -8,7 +8,7 @@ use rules::catalog::{Definition, Effect, Kind};
 
 use super::draft::{Draft, literal};
 use crate::{
-    commands::with_gateway,
+    commands::open_for,
     out::{self, say},
 };
 
@@ -58,7 +58,7 @@ pub async fn add_servers(mut draft: Draft, servers: Vec<NewServer>, accepts: boo
     std::fs::create_dir_all(&config.folder)?;
     config.file.rollout = None;
     let spinner = out::progress("Starting each server to read its tools", None);
-    let reading = with_gateway(config, async |gateway| {
+    let reading = open_for(config, gateway::Purpose::Command, async |gateway| {
         for (server, (name, value)) in
             servers.iter().flat_map(|server| server.secrets.iter().map(move |secret| (server, secret)))
         {

@@ -102,7 +102,9 @@ impl Verify {
             let bar = out::progress("Verifying", Some(0));
             let progress = move |total| bar.update(|state| (state.set_len(total), state.set_pos(state.pos() + 1)).0);
             return context
-                .with_gateway(async |gateway| Ok((gateway.verify_log(earlier, progress).await?, true)))
+                .open_for(gateway::Purpose::Records, async |gateway| {
+                    Ok((gateway.verify_log(earlier, progress).await?, true))
+                })
                 .await;
         };
         let mut trusted = self.key.iter().map(|key| public_keys(key)).collect::<Result<Vec<_>>>()?.concat();
