@@ -43,7 +43,7 @@ pub fn accept(tx: &mut Tx<'_>, definitions: &[Definition], reviewer: &str) -> Re
 /// Every acceptance whose signature holds, oldest first.
 pub fn acceptances(tx: &mut Tx<'_>) -> Result<Vec<Acceptance>> {
     let keys = tx.keys.clone();
-    let found = tx.all("SELECT label, body, reviewer, at, signature FROM definitions ORDER BY at", &[], |row| {
+    let found = tx.all("SELECT label, body, reviewer, at, signature FROM definitions", &[], |row| {
         if !keys.is_stamped(&signed_text(row.text(0), row.text(1), row.text(2), row.time(3)), row.text(4)) {
             tracing::warn!("An accepted definition fails its signature, and is not served. Run `vouchsafe review`.");
             return Ok(None);
@@ -54,7 +54,9 @@ pub fn acceptances(tx: &mut Tx<'_>) -> Result<Vec<Acceptance>> {
             at: row.time(3),
         }))
     })?;
-    Ok(found.into_iter().flatten().collect())
+    let mut found: Vec<_> = found.into_iter().flatten().collect();
+    found.sort_by_key(|acceptance| acceptance.at);
+    Ok(found)
 }
 
 rules::words! {

@@ -120,10 +120,17 @@ impl<'a> Node<'a> {
             Kind::Bool => Value::Bool(self.as_bool() == Some(true)),
             Kind::Number => self.raw().parse().map_or(Value::Null, Value::Number),
             Kind::String => Value::String(self.token.string(&self.document.text).into_owned()),
-            Kind::Array => Value::Array(self.elements().map(Self::to_value).collect()),
-            Kind::Object => Value::Object(
-                self.members().map(|(name, value)| (name.into_owned(), value.to_value())).collect::<Map<_, _>>(),
-            ),
+            // Most are small, so room to grow would be most of a tree's memory.
+            Kind::Array => {
+                let mut items = Vec::with_capacity(self.size());
+                items.extend(self.elements().map(Self::to_value));
+                Value::Array(items)
+            }
+            Kind::Object => {
+                let mut members = Map::with_capacity(self.size());
+                members.extend(self.members().map(|(name, value)| (name.into_owned(), value.to_value())));
+                Value::Object(members)
+            }
         }
     }
 

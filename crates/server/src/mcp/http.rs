@@ -21,6 +21,8 @@ use crate::{body, front};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
 const MAX_BATCH: usize = 100;
+const STREAM_HEADERS: [(&str, &str); 3] =
+    [("content-type", "text/event-stream"), ("cache-control", "no-store"), ("x-accel-buffering", "no")];
 
 /// An HTTP status, and a JSON-RPC response unless there is none to give.
 type Reply = (StatusCode, Option<String>);
@@ -62,9 +64,12 @@ fn event_stream(
     let events = stream::iter([first.map_or_else(|| ":\n\n".to_owned(), event)])
         .chain(rest)
         .map(|text| Ok::<_, Infallible>(body::counted(text)));
-    let mut response = body::typed(StatusCode::OK, "text/event-stream", Body::from_stream(events));
-    response.headers_mut().insert("cache-control", HeaderValue::from_static("no-store"));
-    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    let mut response = Response::new(Body::from_stream(events));
+    // The connection keeps this map for as long as the stream lasts, so it gets no room to spare.
+    *response.headers_mut() = HeaderMap::with_capacity(STREAM_HEADERS.len());
+    for (name, value) in STREAM_HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
     response
 }
 
