@@ -12,9 +12,9 @@ pub const DEFAULT_TENANT: &str = "default";
 pub struct Caller {
     pub tenant: String,
     pub user: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[serde(default)]
     pub name: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[serde(default)]
     pub workspace: String,
     pub roles: Vec<String>,
     /// The OAuth client that acts for the user.

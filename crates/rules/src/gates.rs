@@ -29,7 +29,6 @@ pub struct Gate {
     pub cause: Cause,
     /// For the card.
     pub why: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lasts: Option<Duration>,
 }
 

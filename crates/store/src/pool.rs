@@ -1,5 +1,5 @@
 //! Runs transactions off the async threads. On SQLite one writer commits all that is waiting in one transaction; on
-//! PostgreSQL several connections work side by side.
+//! PostgreSQL several connections work side by side, and jobs that name their locks beforehand share a transaction.
 
 use std::{
     sync::{Arc, mpsc},
@@ -9,18 +9,24 @@ use std::{
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use protocol::Time;
+use rules::operation::{Event, Operation};
 use tokio::sync::oneshot;
 
 use crate::{
     Error, Location, Result, Tx, audit,
     driver::{Driver, Mode},
     keys::{Keys, Masters},
+    ledger::{self, Admission, Admitted, Applied},
     migrations,
+    tx::Locks,
 };
 
 const QUEUE: usize = 4096;
 const BATCH: usize = 256;
-const POSTGRES_CONNECTIONS: usize = 8;
+/// Each statement there is a round trip, during which the whole group's locks are held.
+const POSTGRES_BATCH: usize = 32;
+/// For each of reads, lone writes and grouped writes.
+const POSTGRES_CONNECTIONS: usize = 4;
 const PATIENCE: Duration = Duration::from_secs(12);
 
 /// One connection, for code that may block.
@@ -75,6 +81,7 @@ impl Session {
             fixed_time: self.fixed_time,
             events: Vec::new(),
             changes: 0,
+            held: None,
         };
         let done = work(&mut tx).and_then(|value| audit::append(&mut tx).map(|()| value));
         match (mode, &done) {
@@ -92,23 +99,29 @@ impl Session {
 }
 
 trait Job: Send {
+    fn locks(&self) -> Option<&Locks>;
     fn run(&mut self, tx: &mut Tx<'_>) -> Result<()>;
     fn finish(self: Box<Self>, committed: Result<()>);
 }
 
 struct Task<F, T> {
+    locks: Option<Locks>,
     work: Option<F>,
     done: Option<Result<T>>,
     reply: oneshot::Sender<Result<T>>,
 }
 
 impl<T: Send, F: FnOnce(&mut Tx<'_>) -> Result<T> + Send> Job for Task<F, T> {
+    fn locks(&self) -> Option<&Locks> {
+        self.locks.as_ref()
+    }
+
     fn run(&mut self, tx: &mut Tx<'_>) -> Result<()> {
         let changes = tx.changes;
         self.done = self.work.take().filter(|_| !self.reply.is_closed()).map(|work| work(tx));
         match &self.done {
             // One that failed before it changed anything need not fail the others in its transaction.
-            Some(Err(error)) if tx.changes != changes || tx.driver.chains() > 1 => Err(error.clone()),
+            Some(Err(error)) if tx.changes != changes => Err(error.clone()),
             _ => Ok(()),
         }
     }
@@ -122,6 +135,17 @@ impl<T: Send, F: FnOnce(&mut Tx<'_>) -> Result<T> + Send> Job for Task<F, T> {
 
 type Queue = mpsc::SyncSender<Box<dyn Job>>;
 
+/// Taking all of a group's locks at once keeps their order, so groups can't deadlock.
+fn run_group(tx: &mut Tx<'_>, group: &mut [Box<dyn Job>]) -> Result<()> {
+    let mut all = None::<Locks>;
+    group.iter().filter_map(|job| job.locks()).for_each(|locks| all.get_or_insert_default().add(locks));
+    if let Some(locks) = all {
+        let since = tx.take(&locks)?;
+        tx.held = Some((locks, since));
+    }
+    group.iter_mut().try_for_each(|job| job.run(tx))
+}
+
 fn start(template: &Session, mode: Mode, threads: usize, batch: usize) -> Result<Queue> {
     let (queue, jobs) = mpsc::sync_channel::<Box<dyn Job>>(QUEUE);
     let jobs = Arc::new(Mutex::new(jobs));
@@ -133,7 +157,7 @@ fn start(template: &Session, mode: Mode, threads: usize, batch: usize) -> Result
                 let Ok(first) = waiting.recv() else { return };
                 let mut group: Vec<_> = std::iter::once(first).chain(waiting.try_iter()).take(batch).collect();
                 drop(waiting);
-                let committed = session.run(mode, |tx| group.iter_mut().try_for_each(|job| job.run(tx)));
+                let committed = session.run(mode, |tx| run_group(tx, &mut group));
                 group.into_iter().for_each(|job| job.finish(committed.clone()));
             }
         })?;
@@ -145,6 +169,8 @@ pub struct Store {
     template: Mutex<Session>,
     keys: Arc<ArcSwap<Keys>>,
     writes: Queue,
+    /// `None` where all writes are grouped anyway.
+    grouped: Option<Queue>,
     reads: Queue,
     /// Connections for [`Store::peek`]; `None` where a read has to wait for a network.
     local: Option<Mutex<Vec<Session>>>,
@@ -155,10 +181,12 @@ impl Store {
         let is_local = matches!(location, Location::Sqlite(_));
         let template = blocking(move || Ok(Session::open(location, masters)?.another())).await?;
         let (writers, batch, readers) =
-            if is_local { (1, BATCH, 2) } else { (POSTGRES_CONNECTIONS, 1, POSTGRES_CONNECTIONS / 2) };
+            if is_local { (1, BATCH, 2) } else { (POSTGRES_CONNECTIONS, 1, POSTGRES_CONNECTIONS) };
+        let grouped = (!is_local).then(|| start(&template, Mode::Write, writers, POSTGRES_BATCH)).transpose()?;
         Ok(Self {
             keys: template.keys.clone(),
             writes: start(&template, Mode::Write, writers, batch)?,
+            grouped,
             reads: start(&template, Mode::Read, readers, 1)?,
             template: Mutex::new(template),
             local: is_local.then(Mutex::default),
@@ -181,14 +209,30 @@ impl Store {
         &self,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        submit(&self.writes, work, Error::Uncertain).await
+        submit(&self.writes, None, work, Error::Uncertain).await
+    }
+
+    /// [`ledger::admit`], in a transaction that it may share with others.
+    pub async fn admit(&self, admission: Admission) -> Result<Admitted> {
+        let (queue, locks) = self.queue_for(&admission.operation);
+        submit(queue, locks, move |tx| ledger::admit(tx, admission), Error::Uncertain).await
+    }
+
+    /// [`ledger::apply`], likewise. `known` is the operation as it was last seen, and only tells which locks to take.
+    pub async fn apply(&self, known: &Operation, event: Event, delivered: bool) -> Result<Applied> {
+        let ((queue, locks), id) = (self.queue_for(known), known.id.clone());
+        submit(queue, locks, move |tx| ledger::apply(tx, &id, event, delivered), Error::Uncertain).await
+    }
+
+    fn queue_for(&self, operation: &Operation) -> (&Queue, Option<Locks>) {
+        self.grouped.as_ref().map_or((&self.writes, None), |queue| (queue, Some(Locks::of(ledger::locks(operation)))))
     }
 
     pub async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        submit(&self.reads, work, Error::Failed).await
+        submit(&self.reads, None, work, Error::Failed).await
     }
 
     /// A read of a few rows by key. SQLite's readers never wait, so there it runs on the spot.
@@ -220,11 +264,12 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T>
 
 async fn submit<T: Send + 'static>(
     queue: &Queue,
+    locks: Option<Locks>,
     work: impl FnOnce(&mut Tx<'_>) -> Result<T> + Send + 'static,
     late: fn(String) -> Error,
 ) -> Result<T> {
     let (reply, done) = oneshot::channel();
-    let task = Box::new(Task { work: Some(work), done: None, reply });
+    let task = Box::new(Task { locks, work: Some(work), done: None, reply });
     queue.try_send(task).map_err(|_| Error::Failed("too much is waiting for it".to_owned()))?;
     match tokio::time::timeout(PATIENCE, done).await {
         Ok(Ok(outcome)) => outcome,

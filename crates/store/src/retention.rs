@@ -29,7 +29,7 @@ pub fn prune(tx: &mut Tx<'_>, retention: Retention) -> Result<bool> {
         more |= audit::forget_payloads(tx, now - kept, BATCH)?;
         let from = tx.setting("pruned.operations")?.unwrap_or_default();
         let sql = "SELECT id, sealed FROM operations WHERE id > ?1 AND id < ?2 ORDER BY id LIMIT ?3";
-        let old: Vec<Operation> = tx.unseal_all(sql, cells![&from, &format!("op_{}", id::floor(now - kept)), BATCH])?;
+        let old = crate::ledger::sealed::read(tx, sql, cells![&from, &format!("op_{}", id::floor(now - kept)), BATCH])?;
         for operation in &old {
             // One that can still answer for a repeat stays, or the repeat would run.
             let needed = kept.max(operation.proposed.repeat.unwrap_or_default());

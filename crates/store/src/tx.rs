@@ -1,6 +1,6 @@
 //! One transaction, as store logic sees it.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use protocol::{Digest, Time};
 use serde::{Serialize, de::DeserializeOwned};
@@ -19,7 +19,27 @@ pub struct Tx<'a> {
     pub(crate) fixed_time: Option<Time>,
     /// Chained and written last, so the chain's lock is held briefly and after all others.
     pub(crate) events: Vec<Event>,
+    /// Counts what can't be taken back alone. On PostgreSQL that includes any statement that failed.
     pub(crate) changes: u64,
+    /// The locks that a group of jobs took before any of them ran, and the time after that.
+    pub(crate) held: Option<(Locks, Time)>,
+}
+
+/// Locks by number, in the one order in which they are taken. Only PostgreSQL has any.
+#[derive(Debug, Default)]
+pub(crate) struct Locks(BTreeSet<i64>);
+
+impl Locks {
+    pub(crate) fn of(names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let number = |name: &str| {
+            Digest::of_bytes(name.as_bytes()).bytes().first_chunk().map_or(0, |bytes| i64::from_le_bytes(*bytes))
+        };
+        Self(names.into_iter().map(|name| number(name.as_ref())).collect())
+    }
+
+    pub(crate) fn add(&mut self, others: &Self) {
+        self.0.extend(&others.0);
+    }
 }
 
 impl Tx<'_> {
@@ -34,14 +54,21 @@ impl Tx<'_> {
 
     /// Waits until no other transaction holds any of these names, and returns the time after that. Call it once.
     pub(crate) fn lock(&mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Time> {
-        let number = |name: &str| {
-            Digest::of_bytes(name.as_bytes()).bytes().first_chunk().map_or(0, |bytes| i64::from_le_bytes(*bytes))
-        };
-        let shared = self.driver.chains() > 1;
-        let mut numbers: Vec<_> = names.into_iter().filter(|_| shared).map(|name| number(name.as_ref())).collect();
-        numbers.sort_unstable();
-        numbers.dedup();
-        let now = self.driver.lock(&numbers)?;
+        self.lock_afresh(names).map(|(now, _)| now)
+    }
+
+    /// The same, and whether others could have changed what these names guard since this transaction began.
+    pub(crate) fn lock_afresh(&mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<(Time, bool)> {
+        let is_shared = self.driver.chains() > 1;
+        let locks = if is_shared { Locks::of(names) } else { Locks::default() };
+        match &self.held {
+            Some((held, since)) if locks.0.is_subset(&held.0) => Ok((*since, false)),
+            _ => Ok((self.take(&locks)?, is_shared)),
+        }
+    }
+
+    pub(crate) fn take(&mut self, locks: &Locks) -> Result<Time> {
+        let now = self.driver.lock(&Vec::from_iter(locks.0.iter().copied())).inspect_err(|_| self.changes += 1)?;
         Ok(self.fixed_time.unwrap_or(now))
     }
 
@@ -63,7 +90,9 @@ impl Tx<'_> {
         mut read: impl FnMut(Row<'_>) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut found = Vec::new();
-        self.driver.each(sql, parameters, &mut |row| read(row).map(|value| found.push(value)))?;
+        self.driver
+            .each(sql, parameters, &mut |row| read(row).map(|value| found.push(value)))
+            .inspect_err(|_| self.changes += 1)?;
         Ok(found)
     }
 
@@ -83,8 +112,13 @@ impl Tx<'_> {
 
     /// Rows of (the name that a record was sealed under, the sealed record).
     pub(crate) fn unseal_all<T: DeserializeOwned>(&mut self, sql: &str, parameters: &[Cell<'_>]) -> Result<Vec<T>> {
+        self.open_all(sql, parameters)?.iter().map(|plain| Ok(serde_json::from_slice(plain)?)).collect()
+    }
+
+    /// The same, as bytes.
+    pub(crate) fn open_all(&mut self, sql: &str, parameters: &[Cell<'_>]) -> Result<Vec<Vec<u8>>> {
         let rows = self.all(sql, parameters, |row| Ok((row.string(0), row.bytes(1).to_vec())))?;
-        rows.iter().map(|(name, sealed)| Ok(serde_json::from_slice(&self.open(name, sealed)?)?)).collect()
+        rows.iter().map(|(name, sealed)| self.open(name, sealed)).collect()
     }
 
     /// Another node may have sealed it with a key that was added a moment ago.
@@ -96,9 +130,7 @@ impl Tx<'_> {
     }
 
     pub(crate) fn seal(&self, name: &str, record: &impl Serialize) -> Result<Vec<u8>> {
-        let mut plain = Vec::with_capacity(4096);
-        serde_json::to_writer(&mut plain, record)?;
-        self.keys.seal(name, &plain)
+        self.keys.seal(name, &serde_json::to_vec(record)?)
     }
 
     pub fn setting(&mut self, name: &str) -> Result<Option<String>> {

@@ -144,7 +144,7 @@ impl Gateway {
         let admission = Admission { operation, gates: Vec::new(), on_purpose: false, first: None };
         let gateway = self.clone();
         let opening = self.tasks.spawn(async move {
-            match gateway.store.write(move |tx| ledger::admit(tx, admission)).await? {
+            match gateway.store.admit(admission).await? {
                 Admitted::Opened(operation, effects) => {
                     Ok(gateway.take_up(operation, effects, Instant::now(), Relay::default()).await)
                 }

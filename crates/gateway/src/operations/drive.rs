@@ -40,11 +40,16 @@ impl Gateway {
     /// Runs as a task of its own, so that a client that goes away can't leave a write recorded but unsent.
     pub(crate) async fn open_and_drive(self: Arc<Self>, run: Run, admission: Admission, caller: Opened) {
         let asked = Instant::now();
-        match self.store.write(move |tx| ledger::admit(tx, admission)).await {
+        let (mut driver, work) = match self.store.admit(admission).await {
             Ok(Admitted::Opened(operation, effects)) => {
-                drop(Driver { run, operation, asked, caller: Some(caller) }.drive(effects.work).await)
+                (Driver { run, operation, asked, caller: Some(caller) }, effects.work)
             }
-            other => drop(caller.send(other)),
+            other => return drop(caller.send(other)),
+        };
+        driver.drive(work).await;
+        if let Driver { caller: Some(caller), operation, .. } = driver {
+            let operation = self.await_operation(operation, Duration::from_secs(10), false).await;
+            drop(caller.send(Ok(Admitted::Opened(operation, Effects::default()))));
         }
     }
 
@@ -90,7 +95,9 @@ impl Gateway {
         match self.resume(&operation).await {
             Ok(mut run) => {
                 run.relay = relay;
-                Driver { run, operation, asked, caller: None }.drive(effects.work).await
+                let mut driver = Driver { run, operation, asked, caller: None };
+                driver.drive(effects.work).await;
+                driver.operation
             }
             Err(error) => {
                 tracing::error!(operation = operation.id, "The operation can't be taken up: {error}");
@@ -108,7 +115,7 @@ impl Gateway {
 }
 
 impl Driver {
-    async fn drive(mut self, mut work: Option<Work>) -> Operation {
+    async fn drive(&mut self, mut work: Option<Work>) {
         while let Some(next) = work {
             let event = match next {
                 Work::Start => {
@@ -128,16 +135,6 @@ impl Driver {
             };
             work = self.apply(event).await;
         }
-        match self.caller.take() {
-            Some(caller) if self.operation.state.is_open() => {
-                let operation =
-                    self.run.gateway.await_operation(self.operation.clone(), Duration::from_secs(10), false).await;
-                drop(caller.send(Ok(Admitted::Opened(operation, Effects::default()))));
-            }
-            Some(caller) => drop(caller.send(Ok(Admitted::Opened(self.operation.clone(), Effects::default())))),
-            None => {}
-        }
-        self.operation
     }
 
     pub(super) async fn apply(&mut self, event: Event) -> Option<Work> {
@@ -145,13 +142,9 @@ impl Driver {
         let (gateway, began, is_evidence) =
             (self.run.gateway.clone(), Instant::now(), matches!(event, Event::Reply { .. }));
         loop {
-            let (id, event, is_live) = (
-                self.operation.id.clone(),
-                event.clone(),
-                self.caller.as_ref().is_some_and(|caller| !caller.is_closed()),
-            );
+            let is_live = self.caller.as_ref().is_some_and(|caller| !caller.is_closed());
             self.asked = Instant::now();
-            match gateway.store.write(move |tx| ledger::apply(tx, &id, event, is_live)).await {
+            match gateway.store.apply(&self.operation, event.clone(), is_live).await {
                 Ok((operation, applied)) => {
                     self.operation = operation;
                     return applied.ok()?.work;
@@ -330,7 +323,8 @@ fn listen_late(
             Driver { run: gateway.resume(&operation).await.ok()?, operation, asked: Instant::now(), caller: None };
         let event = driver.judge(number, sent).await;
         let work = driver.apply(event).await;
-        Some(gateway.tasks.track_future(driver.drive(work)).await)
+        gateway.tasks.track_future(driver.drive(work)).await;
+        Some(())
     });
 }
 

@@ -99,6 +99,7 @@ pub struct Entry {
     pub what: String,
 }
 
+/// It is stored by position, with every type in it: a new field goes last, with a default, and none is ever skipped.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Operation {
     pub id: String,

@@ -20,12 +20,12 @@ use crate::{Result, Tx, driver::cells, id};
 /// On PostgreSQL, transactions write to one of this many chains, so that they rarely wait for each other.
 pub(crate) const CHAINS: i64 = 16;
 const SEQ_BITS: u32 = 48;
-/// How many events one statement inserts, since on PostgreSQL each statement is a round trip.
-const AT_ONCE: usize = 32;
-static INSERTS: LazyLock<[String; 2]> = LazyLock::new(|| {
+/// Statements that insert 1, 2, 4 and up to 32 events, since on PostgreSQL each statement is a round trip.
+static INSERTS: LazyLock<[(usize, String); 6]> = LazyLock::new(|| {
     let row =
         |row: usize| format!("({})", [1, 2, 3, 4, 5, 6, 7].map(|column| format!("?{}", row * 7 + column)).join(", "));
-    [1, AT_ONCE].map(|count| format!("INSERT INTO events VALUES {}", Vec::from_iter((0..count).map(row)).join(", ")))
+    [1, 2, 4, 8, 16, 32]
+        .map(|count| (count, format!("INSERT INTO events VALUES {}", Vec::from_iter((0..count).map(row)).join(", "))))
 });
 
 rules::words! {
@@ -130,8 +130,10 @@ fn append_rows(tx: &mut Tx<'_>, rows: &[Row<'_>]) -> Result<()> {
     let (mut seq, mut hash) = tx
         .first(sql, cells![chain, [0u8; 32].as_slice()], |row| Ok((row.int(0), row.bytes(1).to_vec())))?
         .unwrap_or_default();
-    let (many, few) = rows.split_at(rows.len() - rows.len() % AT_ONCE);
-    for rows in many.chunks(AT_ONCE).chain(few.chunks(1)) {
+    let mut rest = rows;
+    while let Some((rows, insert)) =
+        INSERTS.iter().rev().find_map(|(count, sql)| Some((rest.split_off(..*count)?, sql)))
+    {
         let mut links = Vec::with_capacity(rows.len());
         for row in rows {
             seq += 1;
@@ -141,8 +143,7 @@ fn append_rows(tx: &mut Tx<'_>, rows: &[Row<'_>]) -> Result<()> {
         let cells = rows.iter().zip(&links).flat_map(|(row, (place, hash))| {
             *cells![*place, row.id, row.user, row.operation, row.body, hash, row.sealed]
         });
-        let [one, several] = &*INSERTS;
-        tx.execute(if rows.len() == 1 { one } else { several }, &cells.collect::<Vec<_>>())?;
+        tx.execute(insert, &cells.collect::<Vec<_>>())?;
     }
     tx.execute("UPDATE chains SET seq = ?2, hash = ?3 WHERE chain = ?1", cells![chain, seq, &hash]).map(drop)
 }

@@ -59,7 +59,8 @@ impl Driver for Connection {
 
     fn script(&mut self, sql: &str) -> Result<()> {
         // Only a key of exactly this type becomes the row's own id, which saves an index.
-        Ok(self.execute_batch(&sql.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY"))?)
+        let sql = sql.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY");
+        Ok(self.execute_batch(&sql.replace("/* WITHOUT ROWID */", "WITHOUT ROWID"))?)
     }
 
     fn execute(&mut self, sql: &str, parameters: &[Cell<'_>]) -> Result<u64> {

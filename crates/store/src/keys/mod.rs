@@ -27,7 +27,8 @@ const HEADER: usize = 4 + SALT + 8;
 
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    if aws_lc_rs::rand::fill(&mut bytes).is_err() {
+    // The crypto library's own generator takes tens of milliseconds to seed, which every command would wait for.
+    if getrandom::fill(&mut bytes).is_err() {
         // Without randomness nothing that follows would be safe.
         std::process::abort();
     }

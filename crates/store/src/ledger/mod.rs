@@ -5,6 +5,7 @@ mod charges;
 mod holds;
 mod query;
 mod save;
+pub(crate) mod sealed;
 
 pub use charges::live_limits;
 use charges::weigh;
@@ -60,21 +61,21 @@ pub struct Start {
 /// The operation as it now stands, and what the event did.
 pub type Applied = (Operation, std::result::Result<Effects, Rejected>);
 
-fn lock(tx: &mut Tx<'_>, operation: &Operation, also: &[Demand]) -> Result<Time> {
-    let proposed = &operation.proposed;
-    let buckets = operation.demands.iter().chain(also).map(|demand| &demand.bucket);
-    tx.lock([&proposed.intent].into_iter().chain(&proposed.subjects).chain(&proposed.touches).chain(buckets))
+/// The names of the locks that guard an operation.
+pub(crate) fn locks(operation: &Operation) -> impl Iterator<Item = &String> {
+    let (proposed, buckets) = (&operation.proposed, operation.demands.iter().map(|demand| &demand.bucket));
+    [&proposed.intent].into_iter().chain(&proposed.subjects).chain(&proposed.touches).chain(buckets)
 }
 
 fn missing(id: &str) -> Error {
     Error::Refused(format!("There is no operation {id}."))
 }
 
-/// Which locks it needs is known only from the operation itself, so where locks are real it is read twice.
+/// Which locks it needs is known only from the operation itself, so unless they were held already it is read twice.
 fn load_locked(tx: &mut Tx<'_>, id: &str, also: &[Demand]) -> Result<(Operation, Time)> {
     let operation = get(tx, id)?.ok_or_else(|| missing(id))?;
-    let now = lock(tx, &operation, also)?;
-    Ok((if tx.driver.chains() > 1 { get(tx, id)?.ok_or_else(|| missing(id))? } else { operation }, now))
+    let (now, may_be_stale) = tx.lock_afresh(locks(&operation).chain(also.iter().map(|demand| &demand.bucket)))?;
+    Ok((if may_be_stale { get(tx, id)?.ok_or_else(|| missing(id))? } else { operation }, now))
 }
 
 fn answer(tx: &mut Tx<'_>, found: &Match<'_>) -> Result<Option<Admitted>> {
@@ -103,13 +104,13 @@ pub fn recall(tx: &mut Tx<'_>, operation: &Operation) -> Result<Option<Admitted>
 
 /// What its limits would say to an operation now. Nothing is reserved.
 pub fn weigh_now(tx: &mut Tx<'_>, operation: &Operation) -> Result<std::result::Result<Vec<Gate>, Refusal>> {
-    let now = lock(tx, operation, &[])?;
+    let now = tx.lock(locks(operation))?;
     weigh(tx, &operation.proposed.tool_id, &operation.demands, now)
 }
 
 pub fn admit(tx: &mut Tx<'_>, admission: Admission) -> Result<Admitted> {
     let Admission { mut operation, mut gates, on_purpose, first } = admission;
-    let now = lock(tx, &operation, &[])?;
+    let now = tx.lock(locks(&operation))?;
     let earlier = query::by_intent(tx, &operation.proposed.intent)?;
     let found = find_match(&earlier, &operation.proposed, on_purpose, now);
     if let Some(answered) = answer(tx, &found)? {

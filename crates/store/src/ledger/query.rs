@@ -2,10 +2,11 @@
 
 use rules::operation::{Operation, State};
 
+use super::sealed;
 use crate::{Result, Tx, driver::cells};
 
 pub fn get(tx: &mut Tx<'_>, id: &str) -> Result<Option<Operation>> {
-    Ok(tx.unseal_all("SELECT id, sealed FROM operations WHERE id = ?1", cells![id])?.pop())
+    Ok(sealed::read(tx, "SELECT id, sealed FROM operations WHERE id = ?1", cells![id])?.pop())
 }
 
 /// Every open one, and the latest that ended, newest first.
@@ -89,7 +90,8 @@ pub fn list(tx: &mut Tx<'_>, filter: &Filter) -> Result<Vec<Operation>> {
         AND state = COALESCE(?4, state) ORDER BY {order} DESC LIMIT ?5"
     );
     let before = filter.before.as_deref().unwrap_or("z");
-    tx.unseal_all(
+    sealed::read(
+        tx,
         &sql,
         cells![before, filter.tenant.as_ref(), filter.user.as_ref(), filter.state.map(State::as_str), filter.limit],
     )

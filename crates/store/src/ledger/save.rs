@@ -41,7 +41,7 @@ pub(super) fn save(
     now: Time,
 ) -> Result<()> {
     let (proposed, state) = (&operation.proposed, operation.state);
-    let sealed = tx.seal(&operation.id, operation)?;
+    let sealed = super::sealed::of(tx, operation)?;
     let claim = operation.claims_intent().then_some(&proposed.intent);
     let due = state.is_open().then(|| operation.due.unwrap_or(Time::NEVER));
     match before {

@@ -25,7 +25,7 @@ CREATE TABLE holds (
     in_doubt BIGINT NOT NULL,
     doubted BIGINT NOT NULL,
     PRIMARY KEY (subject, operation)
-);
+) /* WITHOUT ROWID */;
 
 -- Each operation that may have had its effect, in each bucket that counts it.
 CREATE TABLE charges (
@@ -34,7 +34,7 @@ CREATE TABLE charges (
     operation TEXT NOT NULL,
     amount TEXT NOT NULL,
     PRIMARY KEY (bucket, at, operation)
-);
+) /* WITHOUT ROWID */;
 
 -- The sum of a bucket's charges after `since`, for each window that limits it.
 CREATE TABLE totals (
