@@ -93,6 +93,15 @@ proptest! {
     }
 
     #[test]
+    fn a_filled_document_is_what_reading_its_text_gives(value in values(), form in 0..3) {
+        let text = [value.to_string(), format!("\u{feff} {value:#}\n"), value.to_string().replace('/', "\\/")];
+        let inner = read(&text[form as usize]).unwrap();
+        let filled = read(r#"{"a":[1,null],"b":null,"c":{"d":2}}"#).unwrap().quoting(&inner).unwrap().holding(&inner).unwrap();
+        prop_assert_eq!(format!("{filled:?}"), format!("{:?}", read(filled.text()).unwrap()));
+        prop_assert_eq!(filled.root().to_value(), json!({ "a": [1, inner.root().raw()], "b": value, "c": { "d": 2 } }));
+    }
+
+    #[test]
     fn damaged_text_is_accepted_only_if_it_is_still_json(value in values(), at in any::<prop::sample::Index>(), byte in any::<u8>()) {
         let mut bytes = value.to_string().into_bytes();
         let at = at.index(bytes.len());

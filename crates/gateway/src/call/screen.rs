@@ -143,10 +143,11 @@ impl Run {
         }
         tool.returns.iter().try_for_each(|returns| returns.check(&self.caller, tool.label, &self.judged()))?;
         let passed = self.last.as_ref().and_then(Reply::result).filter(|_| tool.passes_through);
+        let of_value = |value: &_| Document::own(screening::result_of(value)).ok();
         let made = match (&tool.result, &self.last) {
-            _ if passed.is_some() => String::new(),
-            (None, Some(Reply::Json { body, .. })) => screening::result_of_json(body.root().raw()),
-            (None, last) => screening::result_of(
+            _ if passed.is_some() => None,
+            (None, Some(Reply::Json { body, .. })) => screening::result_of_json(body),
+            (None, last) => of_value(
                 &Some(last.as_ref().map(Reply::value).unwrap_or_default())
                     .filter(|value| !value.is_null())
                     .unwrap_or_else(|| "Done.".into()),
@@ -164,17 +165,12 @@ impl Run {
                     .as_object_mut()
                     .into_iter()
                     .for_each(|members| members.retain(|name, member| !member.is_null() || !is_optional(name)));
-                screening::result_of(&value)
+                of_value(&value)
             }
         };
-        let made = passed
-            .is_none()
-            .then(|| Document::own(made))
-            .transpose()
-            .map_err(|_| Stray::Other("the result nests too deeply".to_owned()))?;
         let result = passed
             .or(made.as_ref().map(Document::root))
-            .ok_or_else(|| Stray::Other("there is no result".to_owned()))?;
+            .ok_or_else(|| Stray::Other("the result is too deep or too long".to_owned()))?;
         screening::screen(tool, result, &self.edition.snapshot.secrets, &self.secrets).map_err(Stray::Other)
     }
 

@@ -1,6 +1,7 @@
 //! Strict JSON. A [`Document`] is text that was checked once, with an index over it, so any part can be read or
 //! forwarded without being rebuilt. Duplicate keys are refused and numbers keep their digits.
 
+mod fill;
 mod node;
 mod number;
 mod parse;

@@ -19,19 +19,22 @@ pub const REDACTED: &str = "[redacted]";
 
 /// A tool result that holds `value`, as text and, if it is an object, as structured content.
 pub fn result_of(value: &Value) -> String {
-    result_with(&protocol::json::At::plain(value), value.is_object())
+    let (text, mut quoted) = (protocol::json::At::plain(value), String::new());
+    protocol::json::quote(&mut quoted, &text);
+    result_with(&quoted, value.is_object().then_some(&text))
 }
 
-/// The same for a value that is already JSON text.
-pub fn result_of_json(json: &str) -> String {
-    result_with(json, json.starts_with('{'))
+/// The same for a value that is indexed already.
+pub fn result_of_json(json: &Document) -> Option<Document> {
+    let is_object = json.root().kind() == Kind::Object;
+    let result = Document::own(result_with("null", is_object.then_some("null"))).ok()?.quoting(json)?;
+    if is_object { result.holding(json) } else { Some(result) }
 }
 
-fn result_with(text: &str, is_object: bool) -> String {
-    let block = Object::with_capacity(text.len() * 5 / 4 + 32).raw("type", "\"text\"").text("text", text).end();
-    let result =
-        Object::with_capacity(block.len() + text.len() + 256).with("content", |out| out.extend(["[", &block, "]"]));
-    result.maybe_raw("structuredContent", is_object.then_some(text)).end()
+fn result_with(text: &str, structured: Option<&str>) -> String {
+    let result = Object::with_capacity(text.len() * 2 + 256);
+    let result = result.with("content", |out| out.extend([r#"[{"type":"text","text":"#, text, "}]"]));
+    result.maybe_raw("structuredContent", structured).end()
 }
 
 /// An MCP result that passed, without the members that are ours to set.
