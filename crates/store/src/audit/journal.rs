@@ -21,7 +21,7 @@ use crate::{Error, Result, Store, Tx, driver::cells, id};
 /// A file is closed at this size, so that it can be deleted once the store has it all.
 const FILE_SIZE: u64 = 16 << 20;
 /// How much one transaction takes, unless a single record is larger.
-const CHUNK: usize = 512 << 10;
+const CHUNK: usize = 256 << 10;
 
 /// A file, locked for as long as a process is responsible for it.
 struct Segment {
@@ -216,9 +216,11 @@ fn take(tx: &mut Tx<'_>, segment: &Segment, end: u64) -> Result<u64> {
     let from = from.unwrap_or(0);
     let mut size = CHUNK as u64;
     loop {
-        let mut chunk = vec![0; size.min(end.saturating_sub(from)) as usize];
+        // Always the same size, or the allocator would keep a block for each size that it has been asked for.
+        let mut chunk = Vec::with_capacity(size as usize);
+        chunk.resize(size.min(end.saturating_sub(from)) as usize, 0);
         segment.file.read_exact_at(&mut chunk, from)?;
-        let (mut rest, mut rows) = (chunk.as_slice(), Vec::new());
+        let (mut rest, mut rows) = (chunk.as_slice(), Vec::with_capacity(512));
         while let Some((row, after)) = split_record(rest) {
             rows.push(row);
             rest = after;
