@@ -16,7 +16,7 @@ use protocol::{
 };
 use tokio::sync::mpsc;
 
-use super::{BACKLOG, Client, Mcp, listen::LISTS, may_stream};
+use super::{BACKLOG, Client, Mcp, listen::Subscription, may_stream};
 use crate::{body, front};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
@@ -123,10 +123,22 @@ impl Mcp {
                 );
                 response
             }
-            Message::Request { method, params, .. } if may_stream(&client, *params, method) && takes_events() => {
-                // Headers keep the buffer that they came in, and a stream of notices has no more use for them.
-                let headers = if method == "subscriptions/listen" { HeaderMap::new() } else { head.headers };
-                self.clone().perhaps_stream(principal, client, document, headers).await
+            &Message::Request { id, ref method, params }
+                if method == "subscriptions/listen" && client.revision.is_modern() && takes_events() =>
+            {
+                let (id, headers) = (id.raw(), Some(&head.headers));
+                let request =
+                    super::Request { principal: &principal, client: &client, id, method, params, headers, out: None };
+                match Box::pin(self.agree(&request)).await {
+                    Ok((subscription, first)) => {
+                        let last = request.response(request.complete(subscription.outcome()));
+                        self.notices(principal, subscription, Some(first), Some(last))
+                    }
+                    Err(fault) => refuse(status_of(&fault, client.revision), &fault, Some(id)),
+                }
+            }
+            Message::Request { params, .. } if may_stream(&client, *params) && takes_events() => {
+                self.clone().perhaps_stream(principal, client, document, head.headers).await
             }
             _ => whole(self.reply(&principal, &client, document.root(), &head.headers, None).await),
         }
@@ -167,6 +179,21 @@ impl Mcp {
         }
     }
 
+    fn notices(
+        self: &Arc<Self>,
+        principal: Arc<Principal>,
+        subscription: Subscription,
+        first: Option<String>,
+        last: Option<String>,
+    ) -> Response {
+        let ((out, notes), mcp) = (mpsc::channel(BACKLOG), self.clone());
+        let following = async move {
+            mcp.follow(&principal, &subscription, &out).await;
+            (StatusCode::OK, last)
+        };
+        event_stream(first, following.boxed(), notes)
+    }
+
     /// Only 2025-03-26 has batches.
     async fn batch(&self, principal: &Principal, headers: &HeaderMap, messages: Node<'_>) -> Response {
         let Some(client) = Client::resume(headers)
@@ -196,15 +223,8 @@ impl Mcp {
             Client::resume(headers).ok().filter(|client| !client.revision.is_modern() && client.session.is_some());
         match (method, client) {
             (&Method::GET, Some(client)) => {
-                let ((out, notes), mcp) = (mpsc::channel(BACKLOG), self.clone());
-                let uris = self.sessions.uris(&principal.caller, &client);
-                event_stream(
-                    None,
-                    async move { mcp.follow(&principal, &LISTS, uris, None, &out).await }
-                        .map(|()| (StatusCode::OK, None))
-                        .boxed(),
-                    notes,
-                )
+                let subscription = Subscription::of_session(self.sessions.uris(&principal.caller, &client));
+                self.notices(principal, subscription, None, None)
             }
             (&Method::DELETE, Some(client)) => {
                 self.sessions.end(&principal.caller, &client);

@@ -20,11 +20,31 @@ const MAX_URIS: usize = 100;
 /// Each list: its name in a filter, its notification, and its part of a view.
 type List = (&'static str, &'static str, fn(&View) -> [&str; 2]);
 
-pub(super) const LISTS: [List; 3] = [
+const LISTS: [List; 3] = [
     ("toolsListChanged", "notifications/tools/list_changed", |view| [&view.tools, ""]),
     ("promptsListChanged", "notifications/prompts/list_changed", |view| [&view.prompts, ""]),
     ("resourcesListChanged", "notifications/resources/list_changed", |view| [&view.resources, &view.templates]),
 ];
+
+/// What one client is told of. It borrows nothing, so a stream that stays open for hours need not keep its request.
+pub(super) struct Subscription {
+    lists: Vec<List>,
+    uris: watch::Sender<BTreeSet<String>>,
+    /// Each notification's `_meta`.
+    own: Option<String>,
+}
+
+impl Subscription {
+    /// A legacy client hears of every list, and of the resources that its session watches.
+    pub(super) fn of_session(uris: watch::Sender<BTreeSet<String>>) -> Self {
+        Self { lists: LISTS.to_vec(), uris, own: None }
+    }
+
+    /// The result of the request that began it, for when it ends.
+    pub(super) fn outcome(&self) -> Outcome {
+        Outcome(Object::default(), self.own.clone().unwrap_or_else(|| "{}".to_owned()))
+    }
+}
 
 impl Mcp {
     pub(super) fn subscribe(&self, request: &Request<'_>) -> Result<(), Fault> {
@@ -45,9 +65,19 @@ impl Mcp {
     }
 
     pub(super) async fn listen(&self, request: &Request<'_>) -> Result<Outcome, Fault> {
-        let (filter, out) = request
+        let out = request.out.ok_or_else(|| {
+            Fault::invalid_params("subscriptions/listen needs a client that accepts text/event-stream.")
+        })?;
+        let (subscription, acknowledgement) = self.agree(request).await?;
+        drop(out.send(acknowledgement).await);
+        self.follow(request.principal, &subscription, out).await;
+        Ok(subscription.outcome())
+    }
+
+    /// As much of a `subscriptions/listen` as the caller may have, and the notification that says so.
+    pub(super) async fn agree(&self, request: &Request<'_>) -> Result<(Subscription, String), Fault> {
+        let filter = request
             .get("notifications")
-            .zip(request.out)
             .ok_or_else(|| Fault::invalid_params("subscriptions/listen needs `notifications`."))?;
         self.view(request).await?;
         let lists: Vec<_> =
@@ -62,24 +92,17 @@ impl Mcp {
             agreed.maybe_raw("resourceSubscriptions", (!uris.is_empty()).then(|| json!(uris).to_string()).as_deref());
         let own = Object::default().raw(meta::SUBSCRIPTION, request.id).end();
         let acknowledgement = Object::default().raw("_meta", &own).raw("notifications", &agreed.end()).end();
-        drop(out.send(mcp::notification("notifications/subscriptions/acknowledged", &acknowledgement)).await);
-        self.follow(request.principal, &lists, watch::Sender::new(uris), Some(&own), out).await;
-        Ok(Outcome(Object::default(), own))
+        let subscription = Subscription { lists, uris: watch::Sender::new(uris), own: Some(own) };
+        Ok((subscription, mcp::notification("notifications/subscriptions/acknowledged", &acknowledgement)))
     }
 
-    /// Runs until the token expires or is revoked, or the gateway stops. `own` is each notification's `_meta`.
-    pub(super) async fn follow(
-        &self,
-        principal: &Principal,
-        lists: &[List],
-        uris: watch::Sender<BTreeSet<String>>,
-        own: Option<&str>,
-        out: &mpsc::Sender<String>,
-    ) {
+    /// Runs until the token expires or is revoked, or the gateway stops.
+    pub(super) async fn follow(&self, principal: &Principal, subscription: &Subscription, out: &mpsc::Sender<String>) {
+        let Subscription { lists, uris, own } = subscription;
         let (gateway, caller, mut wanted) = (&self.gateway, &principal.caller, uris.subscribe());
         let (mut changes, mut view) = (gateway.changes(), gateway.view(caller));
         let notify = |method, params: Object| {
-            drop(out.try_send(mcp::notification(method, &params.maybe_raw("_meta", own).end())))
+            drop(out.try_send(mcp::notification(method, &params.maybe_raw("_meta", own.as_deref()).end())))
         };
         let following = async {
             while gateway.person(principal).is_ok() {

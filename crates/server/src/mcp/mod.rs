@@ -68,6 +68,15 @@ impl<'a> Request<'a> {
         self.client.revision.is_modern()
     }
 
+    fn complete(&self, Outcome(result, own): Outcome) -> Outcome {
+        Outcome(result.maybe_raw("resultType", self.is_modern().then_some("\"complete\"")), own)
+    }
+
+    fn response(&self, Outcome(result, own): Outcome) -> String {
+        let own = Object::reopen(own).maybe_raw(meta::SERVER, self.is_modern().then_some(IMPLEMENTATION)).end();
+        mcp::response(self.id, &result.maybe_raw("_meta", (own != "{}").then_some(&own)).end())
+    }
+
     /// What a caller may see can change at any moment, and is theirs alone.
     fn uncached(&self, result: Object) -> Object {
         if self.is_modern() { result.raw("ttlMs", "0").raw("cacheScope", "\"private\"") } else { result }
@@ -128,7 +137,7 @@ impl Mcp {
             }
         };
         let request = Request { principal, client, id, method: &method, params, headers, out };
-        let Outcome(result, own) = match self.sessions.cancellable(&principal.caller, client, id) {
+        let outcome = match self.sessions.cancellable(&principal.caller, client, id) {
             None => self.dispatch(&request).await?,
             Some(mut running) => tokio::select! {
                 biased;
@@ -136,8 +145,7 @@ impl Mcp {
                 () = running.arrival() => return Ok(None),
             },
         };
-        let own = Object::reopen(own).maybe_raw(meta::SERVER, request.is_modern().then_some(IMPLEMENTATION)).end();
-        Ok(Some(mcp::response(id, &result.maybe_raw("_meta", (own != "{}").then_some(&own)).end())))
+        Ok(Some(request.response(outcome)))
     }
 
     async fn dispatch(&self, request: &Request<'_>) -> Result<Outcome, Fault> {
@@ -146,12 +154,9 @@ impl Mcp {
             "prompts/get" => Subject::Prompt,
             "resources/read" => Subject::Resource,
             "completion/complete" => Subject::Completion,
-            _ => {
-                let Outcome(result, own) = Box::pin(self.own_method(request)).await?;
-                return Ok(Outcome(result.maybe_raw("resultType", request.is_modern().then_some("\"complete\"")), own));
-            }
+            _ => return Ok(request.complete(Box::pin(self.own_method(request)).await?)),
         };
-        // Boxed, or every idle stream would keep room for the whole call path.
+        // Boxed, or every other request would make room for the whole call path.
         Box::pin(self.call(request, subject)).await
     }
 
@@ -209,9 +214,9 @@ impl Mcp {
 }
 
 /// Whether a request may have messages before its response.
-fn may_stream(client: &Client, params: Option<Node<'_>>, method: &str) -> bool {
+fn may_stream(client: &Client, params: Option<Node<'_>>) -> bool {
     let has = |name| params.and_then(|params| params.get("_meta")?.get(name)).is_some();
     let may_be_asked =
         !client.revision.is_modern() && (client.capabilities != Capabilities::default() || client.session.is_some());
-    method == "subscriptions/listen" || may_be_asked || has("progressToken") || has(meta::LOG_LEVEL)
+    may_be_asked || has("progressToken") || has(meta::LOG_LEVEL)
 }

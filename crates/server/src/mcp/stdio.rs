@@ -13,7 +13,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::{BACKLOG, Client, Mcp, id_of, listen::LISTS};
+use super::{BACKLOG, Client, Mcp, id_of, listen::Subscription};
 
 const MAX_AT_ONCE: usize = 256;
 /// How long requests may still take once the input has ended.
@@ -94,7 +94,7 @@ async fn answer_lines(gateway: &Arc<Gateway>, principal: Principal) {
             "initialize" => known = client.clone(),
             "notifications/initialized" => {
                 let uris = mcp.sessions.uris(&principal.caller, &client);
-                listeners.spawn(async move { mcp.follow(&principal, &LISTS, uris, None, &out).await });
+                listeners.spawn(async move { mcp.follow(&principal, &Subscription::of_session(uris), &out).await });
                 continue;
             }
             _ => {}
