@@ -96,10 +96,13 @@ impl Peer {
             let document = match incoming {
                 Incoming::Message(document) => document,
                 Incoming::End(sent) => {
-                    // Only a request that may still be running is worth cancelling.
-                    exchange
-                        .cancel
-                        .take_if(|_| !matches!(sent, Sent::Lost(_) | Sent::Answered(Reply::Unreadable { .. })));
+                    // Only a request that may still be running is worth cancelling, as after a proxy's time-out.
+                    let may_run = matches!(
+                        sent,
+                        Sent::Lost(_)
+                            | Sent::Answered(Reply::Unreadable { .. } | Reply::Text { status: 408 | 500.., .. })
+                    );
+                    exchange.cancel.take_if(|_| !may_run);
                     return sent;
                 }
             };
