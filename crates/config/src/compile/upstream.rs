@@ -9,7 +9,7 @@ use protocol::{
     json::{At as _, Value, json},
     mcp::{Revision, header::Mirror},
 };
-use rules::catalog::{Definition, Kind, Pin, Target, Via, published_name};
+use rules::catalog::{Definition, Kind, Pin, Target, Via, is_publishable, published_name};
 
 use super::{Compiler, settings::is_loopback};
 use crate::{
@@ -51,7 +51,16 @@ impl Catalog<'_> {
         let by_glob = published
             .strip_prefix(&prefix)
             .is_some_and(|name| self.wanted.exposed.is_match(name) || self.wanted.prompts.is_match(name));
-        self.api.is_none() && (by_name || by_glob)
+        // A name that is respelled or shortened on its way out no longer matches its glob, but starts as that does.
+        let is_hashed =
+            published.rsplit_once('_').is_some_and(|(_, end)| end.len() == 8 && u32::from_str_radix(end, 16).is_ok());
+        let by_start = self.settings.expose.keys().chain(&self.settings.prompts).any(|pattern| {
+            let is_changed = is_hashed || !is_publishable(&[&prefix, pattern, "a"].concat().replace(['*', '?'], ""));
+            let start = pattern.split(['*', '?']).next().unwrap_or_default();
+            let is_alike = |(wanted, found): (char, char)| found == wanted || found == '_';
+            is_changed && prefix.chars().chain(start.chars()).zip(published.chars().take(39)).all(is_alike)
+        });
+        self.api.is_none() && (by_name || by_glob || by_start)
     }
 
     /// Whether `never` matches an operation's name or path.

@@ -221,3 +221,25 @@ async fn a_bad_edit_leaves_the_old_config_serving() {
     scene.world.edit("vouchsafe.yaml", "turst:", "prefix: my_, trust:");
     until("the good edit applies", async || scene.call("my_look", json!({})).await.code() == "ok").await;
 }
+
+#[tokio::test]
+async fn a_policy_may_name_a_respelled_tool_before_it_is_reviewed_but_no_other() {
+    let long = format!("{}_all", "list".repeat(15));
+    let mock = Mock::echo(&["issues.list", &long]).await;
+    let world = crate::support::World::new(&format!(
+        "policy: policy.cedar\nupstreams:\n  up: {{ mcp: '{}', trust: internal, expose: {{ 'issues.*': read, '*_all': read }} }}",
+        mock.url()
+    ));
+    let forbid = |name: &str| format!("forbid (principal, action == Action::\"{name}\", resource);\n");
+    let names = ["up_issues_list".to_owned(), rules::catalog::published_name("up_", &long)];
+    world.write("policy.cedar", &forbid("up_pulls_list"));
+    world.run("review --accept-all").await.fails_with("there is no tool named up_pulls_list");
+    world.write(
+        "policy.cedar",
+        &format!("permit (principal, action, resource);{}{}", forbid(&names[0]), forbid(&names[1])),
+    );
+    let scene = Scene::of(world).await;
+    for name in names {
+        assert_eq!(scene.call(&name, json!({})).await.code(), "denied");
+    }
+}
