@@ -33,7 +33,7 @@ pub enum Purpose {
     Serve,
     /// Does one thing and exits. It contacts an upstream only when that needs it.
     Command,
-    /// Reads or changes the store's records and exits. It leaves out upstreams' tools, which can take a while to load.
+    /// Reads or changes the store's records and exits. Its snapshot is empty, since many tools take a while to compile.
     Records,
 }
 
@@ -135,7 +135,9 @@ impl Gateway {
             drill: Default::default(),
             bound: ArcSwap::default(),
         });
-        gateway.load(config).await?;
+        if purpose != Purpose::Records {
+            gateway.load(config).await?;
+        }
         if purpose == Purpose::Serve {
             gateway.start_workers();
         }

@@ -148,9 +148,8 @@ impl Gateway {
         });
         old.issuers.forget_tokens();
 
-        let accepted =
-            if self.purpose == Purpose::Records { Vec::new() } else { self.store.read(catalog::acceptances).await? };
-        let accepted: Arc<[_]> = accepted.into_iter().map(|acceptance| acceptance.definition).collect();
+        let accepted: Arc<[_]> =
+            self.store.read(catalog::acceptances).await?.into_iter().map(|acceptance| acceptance.definition).collect();
         seen.generation = generation;
 
         let snapshot = compile(live.clone(), accepted.clone()).await?;

@@ -121,7 +121,7 @@ pub async fn console(context: &Context, who: Who) -> Result<()> {
         || !std::io::stdout().is_terminal()
         || std::net::TcpListener::bind(&config.file.listen).is_err()
     {
-        return super::open_for(config, Purpose::Records, async |gateway| offer(gateway)).await;
+        return super::open_for(config, Purpose::Command, async |gateway| offer(gateway)).await;
     }
     let (gateway, server) = start(config, false).await?;
     offer(&gateway)?;
