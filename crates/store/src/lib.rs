@@ -13,12 +13,15 @@ pub mod ledger;
 pub mod marks;
 mod migrations;
 mod pool;
+mod queue;
 pub mod retention;
+mod session;
 mod tx;
 pub mod vault;
 
 pub use driver::Location;
-pub use pool::{Session, Store};
+pub use pool::Store;
+pub use session::Session;
 pub use tx::Tx;
 
 #[derive(Debug, Clone, thiserror::Error)]

@@ -8,7 +8,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     Result,
     audit::Event,
-    driver::{Cell, Driver, Row, cells},
+    driver::{Cell, Driver, Row, Wait, cells},
     keys::Keys,
 };
 
@@ -37,6 +37,10 @@ impl Locks {
         Self(names.into_iter().map(|name| number(name.as_ref())).collect())
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub(crate) fn add(&mut self, others: &Self) {
         self.0.extend(&others.0);
     }
@@ -63,12 +67,13 @@ impl Tx<'_> {
         let locks = if is_shared { Locks::of(names) } else { Locks::default() };
         match &self.held {
             Some((held, since)) if locks.0.is_subset(&held.0) => Ok((*since, false)),
-            _ => Ok((self.take(&locks)?, is_shared)),
+            _ => Ok((self.take(&locks, Wait::Fully)?, is_shared)),
         }
     }
 
-    pub(crate) fn take(&mut self, locks: &Locks) -> Result<Time> {
-        let now = self.driver.lock(&Vec::from_iter(locks.0.iter().copied())).inspect_err(|_| self.changes += 1)?;
+    pub(crate) fn take(&mut self, locks: &Locks, wait: Wait) -> Result<Time> {
+        let now =
+            self.driver.lock(&Vec::from_iter(locks.0.iter().copied()), wait).inspect_err(|_| self.changes += 1)?;
         Ok(self.fixed_time.unwrap_or(now))
     }
 

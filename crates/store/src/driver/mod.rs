@@ -36,6 +36,13 @@ pub(crate) enum Mode {
     Write,
 }
 
+/// How long to wait for each lock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wait {
+    Briefly,
+    Fully,
+}
+
 /// A parameter or a column.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Cell<'a> {
@@ -51,7 +58,7 @@ pub(crate) trait Driver: Send {
     fn execute(&mut self, sql: &str, parameters: &[Cell<'_>]) -> Result<u64>;
     fn each(&mut self, sql: &str, parameters: &[Cell<'_>], visit: &mut dyn FnMut(Row<'_>) -> Result<()>) -> Result<()>;
     /// Takes these locks, in order, until the transaction ends, and then reads the database's clock.
-    fn lock(&mut self, names: &[i64]) -> Result<Time>;
+    fn lock(&mut self, names: &[i64], wait: Wait) -> Result<Time>;
     /// How many audit chains are written side by side.
     fn chains(&self) -> i64;
 }

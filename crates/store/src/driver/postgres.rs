@@ -11,7 +11,7 @@ use postgres::{
 use protocol::Time;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Cell, Driver, Mode, Row, Trust};
+use super::{Cell, Driver, Mode, Row, Trust, Wait};
 use crate::{Error, Result};
 
 /// A paused node must not keep its locks, and a commit must be on disk whatever the server's default.
@@ -19,8 +19,11 @@ const SETTINGS: &str =
     "SET lock_timeout = '8s'; SET idle_in_transaction_session_timeout = '10s'; SET client_min_messages = error;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
-const LOCK: &str = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint
-    FROM (SELECT count(pg_advisory_xact_lock(name)) FROM unnest(?1::bigint[]) name) locked";
+/// `?2` is how long to wait for these. The usual time-out is back for the statements that follow.
+const LOCK: &str =
+    "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint, set_config('lock_timeout', '8s', true)
+    FROM (SELECT count(pg_advisory_xact_lock(name)) FROM unnest(?1::bigint[]) name
+        WHERE set_config('lock_timeout', ?2, true) <> '') locked";
 
 impl From<postgres::Error> for Error {
     fn from(error: postgres::Error) -> Self {
@@ -136,9 +139,9 @@ impl Driver for Postgres {
         Ok(())
     }
 
-    fn lock(&mut self, names: &[i64]) -> Result<Time> {
-        let statement = self.prepare(LOCK)?;
-        Ok(Time(self.client.query_one(&statement, &[&names])?.try_get(0)?))
+    fn lock(&mut self, names: &[i64], wait: Wait) -> Result<Time> {
+        let (statement, wait) = (self.prepare(LOCK)?, if wait == Wait::Briefly { "500ms" } else { "8s" });
+        Ok(Time(self.client.query_one(&statement, &[&names, &wait])?.try_get(0)?))
     }
 
     fn chains(&self) -> i64 {

@@ -8,11 +8,12 @@ use rusqlite::{
     types::{Assign, ValueRef},
 };
 
-use super::{Cell, Driver, Mode, Row};
+use super::{Cell, Driver, Mode, Row, Wait};
 use crate::{Error, Result};
 
 const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-    PRAGMA wal_autocheckpoint = 12000; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;";
+    PRAGMA wal_autocheckpoint = 12000; PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY;
+    PRAGMA cache_size = -1280;";
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
@@ -83,7 +84,7 @@ impl Driver for Connection {
         Ok(())
     }
 
-    fn lock(&mut self, _: &[i64]) -> Result<Time> {
+    fn lock(&mut self, _: &[i64], _: Wait) -> Result<Time> {
         Ok(crate::id::now())
     }
 

@@ -2,13 +2,15 @@
 
 use std::thread;
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use rules::catalog::Effect;
 use store::keys::Masters;
 use store::ledger::{self, Admission, Admitted};
-use store::{Location, Session, backup, vault};
+use store::{Location, Session, Store, backup, vault};
 
 use crate::backend::Backend;
 use crate::proposal::{prepare, refund};
+use crate::support::{KEY, postgres::Postgres};
 use crate::{in_memory, on_both, open, simulator};
 
 /// Eight connections, which are all opened at once and then each do `work`.
@@ -25,11 +27,14 @@ fn race<T: Send>(location: &Location, work: impl Fn(&mut Session, usize) -> T + 
     })
 }
 
-fn opens(session: &mut Session, order: u64, number: usize, amount: u64) -> bool {
+fn admission(order: u64, number: usize, amount: u64) -> Admission {
     let operation = refund(order, number, amount, Effect::Write, store::id::now());
     let first = Some(prepare(&operation, Backend::new(&mut fastrand::Rng::with_seed(0)).recovery));
-    let admission = Admission { operation, gates: Vec::new(), on_purpose: false, first };
-    matches!(session.write(|tx| ledger::admit(tx, admission)).unwrap(), Admitted::Opened(..))
+    Admission { operation, gates: Vec::new(), on_purpose: false, first }
+}
+
+fn opens(session: &mut Session, order: u64, number: usize, amount: u64) -> bool {
+    matches!(session.write(|tx| ledger::admit(tx, admission(order, number, amount))).unwrap(), Admitted::Opened(..))
 }
 
 fn count(outcomes: Vec<bool>) -> usize {
@@ -50,6 +55,21 @@ fn racers_open_one_operation_for_an_intent_and_stay_within_a_limit() {
         assert_eq!(count(race(location, |session, number| opens(session, 1, number, 10))), 1);
         assert_eq!(count(race(location, |session, number| opens(session, 2, number, 26 + number as u64))), 3);
     });
+}
+
+#[test]
+fn a_lock_that_a_paused_node_holds_fails_no_write_that_was_grouped_with_one_that_needs_it() {
+    let Some(database) = Postgres::start() else { return };
+    let location = Location::Postgres { url: database.url.clone(), trust: upstream::tls::trust };
+    let (runtime, mut paused) = (tokio::runtime::Runtime::new().unwrap(), open(&location).unwrap());
+    let store = runtime.block_on(Store::open(location, Masters::Given(KEY.to_owned()))).unwrap();
+    let mut writes = FuturesUnordered::from_iter((0..40).map(|order| store.admit(admission(order, 0, 10))));
+    let mut opened = |count| {
+        let ended: Vec<_> = runtime.block_on(writes.by_ref().take(count).collect());
+        assert!(ended.iter().all(|ended| matches!(ended, Ok(Admitted::Opened(..)))), "{ended:?}");
+    };
+    paused.write(|tx| ledger::weigh_now(tx, &admission(20, 1, 10).operation).map(|_| opened(39))).unwrap();
+    opened(1);
 }
 
 #[test]
