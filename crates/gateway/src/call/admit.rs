@@ -155,6 +155,7 @@ impl Run {
                 .filter_map(|path| Some((path.join("."), Exact(self.scope.follow(path)?.clone()))))
                 .collect(),
             undoes: None,
+            frees: Vec::new(),
             subjects,
             actor,
         };

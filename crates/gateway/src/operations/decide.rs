@@ -133,6 +133,7 @@ impl Gateway {
             intent: format!("undo {id}"),
             repeat: None,
             undoes: Some(id.to_owned()),
+            frees: original.demands.iter().map(|demand| demand.bucket.clone()).collect(),
             ..original.proposed.clone()
         };
         let operation = Operation {

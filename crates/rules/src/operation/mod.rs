@@ -81,6 +81,9 @@ pub struct Proposed {
     pub touches: Vec<String>,
     /// The operation that this one undoes.
     pub undoes: Option<String>,
+    /// The buckets of that operation's limits, whose share goes back when this one succeeds.
+    #[serde(default)]
+    pub frees: Vec<String>,
 }
 
 /// What a succeeded operation gives back.

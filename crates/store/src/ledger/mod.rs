@@ -64,7 +64,12 @@ pub type Applied = (Operation, std::result::Result<Effects, Rejected>);
 /// The names of the locks that guard an operation.
 pub(crate) fn locks(operation: &Operation) -> impl Iterator<Item = &String> {
     let (proposed, buckets) = (&operation.proposed, operation.demands.iter().map(|demand| &demand.bucket));
-    [&proposed.intent].into_iter().chain(&proposed.subjects).chain(&proposed.touches).chain(buckets)
+    [&proposed.intent]
+        .into_iter()
+        .chain(&proposed.subjects)
+        .chain(&proposed.touches)
+        .chain(&proposed.frees)
+        .chain(buckets)
 }
 
 fn missing(id: &str) -> Error {

@@ -86,7 +86,7 @@ pub(super) fn save(
         alerts::raise(tx, &alert(Topic::Approval, operation, "It waits for a yes.", now))?;
     }
     if let Some(original) = proposed.undoes.as_ref().filter(|_| state == State::Succeeded && was != Some(state)) {
-        // An undo shares the original's subjects, so its locks are already held.
+        // An undo shares the original's subjects and names its buckets, so its locks are already held.
         if let Some(mut original) = super::get(tx, original)? {
             super::step(tx, &mut original, Event::Undone { by: operation.id.clone() }, now)?.ok();
         }

@@ -36,6 +36,7 @@ pub fn refund(order: u64, number: usize, amount: u64, effect: Effect, now: Time)
         actor: format!("owner of {subject}"),
         touches: Vec::new(),
         undoes: None,
+        frees: Vec::new(),
     };
     let (amount, room) = (exact(amount), exact(LIMIT));
     Operation {

@@ -5,7 +5,7 @@ use protocol::json::{Value, json};
 
 use crate::{
     mocks::{Mock, Scene, held, ok, refund, shop},
-    support::{parse, until},
+    support::{World, parse, postgres::Postgres, until},
 };
 
 /// Two tools, `pay` and `tip`, each with these limits.
@@ -68,13 +68,46 @@ async fn a_failure_frees_its_share_and_an_unknown_outcome_keeps_it() {
 
 #[tokio::test]
 async fn a_window_rolls() {
-    let (scene, mock) = limited("[{ per: user, max: 1, window: 2s }]").await;
+    let (scene, mock) = limited("[{ per: user, max: 1, window: 4s }]").await;
     assert_eq!(
         (scene.call("pay", payment("1", "")).await.code(), scene.call("pay", payment("2", "")).await.code()),
         ("ok", "limit_exceeded")
     );
-    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    tokio::time::sleep(std::time::Duration::from_secs(4)).await;
     assert_eq!((scene.call("pay", payment("2", "")).await.code(), mock.got("POST").len()), ("ok", 2));
+}
+
+#[tokio::test]
+async fn undos_that_race_with_writes_to_other_records_leave_a_limit_exact() {
+    let (Some(database), mock) = (Postgres::start(), Mock::start(|_| ok(json!({}))).await) else { return };
+    let mut world = World::new(&format!(
+        "upstreams: {{ api: {{ rest: '{}', trust: internal, operations: {{ pay: POST /pay, back: POST /back }} }} }}
+rate_limit: off
+resources: {{ bill: {{ owner: \"'alice'\" }} }}
+tools:
+  pay:
+    description: Pays.
+    effect: write
+    input: {{ bill: {{ type: integer }} }}
+    resources: {{ bill: args.bill }}
+    limits: [{{ per: user, max: 70 }}]
+    steps: [{{ call: api.pay, with: {{ body: args }}, undo: {{ call: api.back }} }}]",
+        mock.url()
+    ));
+    world.use_database(&database.url);
+    let scene = Scene::of(world).await;
+    let (token, pay) = (scene.world.token("alice --for api").await, async |bill: usize| {
+        scene.call("pay", json!({ "bill": bill })).await
+    });
+    let undo = async |paid: &eval::client::Outcome| {
+        scene.node.api(&token, &format!("/api/operations/{}/undo", paid.own("operation")), Some(json!({}))).await
+    };
+    let mut paid = join_all((0..30).map(&pay)).await;
+    for round in 1..5 {
+        paid = tokio::join!(join_all(paid.iter().map(&undo)), join_all((0..30).map(|bill| pay(round * 30 + bill)))).1;
+    }
+    join_all((1000..1100).map(&pay)).await;
+    assert_eq!([mock.got("POST /pay").len(), mock.got("POST /back").len()], [120 + 70, 120]);
 }
 
 #[tokio::test]
