@@ -56,7 +56,7 @@ async fn one_write_that_arrives_many_times_at_two_processes_has_one_effect() {
 #[tokio::test]
 async fn a_client_that_gave_up_gets_the_result_and_then_a_duplicate() {
     let (scene, running) = shop().await;
-    running.shop.faults.lock().delay = Duration::from_millis(600);
+    running.shop.faults.lock().delay = Duration::from_secs(2);
     let impatient = Peer::modern(&scene.node, &scene.world.token("alice").await)
         .send("tools/call", json!({ "name": "open_ticket", "arguments": ticket("Help") }))
         .await;
@@ -194,7 +194,7 @@ async fn not_found_proves_nothing_and_a_refused_resend_says_nothing_of_the_first
     let lookup = "lookup: { call: api.find, with: { key: step.key }, done: 'status == 200' }";
     let scene = Scene::new(&paying(
         &mock,
-        &format!("timeout: 1s, recover: {{ resend: {{ key: header.Key, within: 1h }}, {lookup}, reconcile_for: 1s }}"),
+        &format!("timeout: 2s, recover: {{ resend: {{ key: header.Key, within: 1h }}, {lookup}, reconcile_for: 4s }}"),
     ))
     .await;
     scene.reaches(&scene.call("pay", json!({ "to": "bob" })).await, "stuck").await;
@@ -208,8 +208,8 @@ async fn not_found_proves_nothing_and_a_refused_resend_says_nothing_of_the_first
 
 #[tokio::test]
 async fn a_late_reply_settles_a_stuck_operation() {
-    let mock = Mock::slow(|_| (ok(json!({ "paid": true })), Duration::from_secs(3))).await;
-    let scene = Scene::new(&paying(&mock, "timeout: 200ms")).await;
+    let mock = Mock::slow(|_| (ok(json!({ "paid": true })), Duration::from_secs(6))).await;
+    let scene = Scene::new(&paying(&mock, "timeout: 2s")).await;
     let outcome = scene.call("pay", json!({ "to": "bob" })).await;
     assert_eq!(outcome.code(), "outcome_unknown");
     scene.reaches(&outcome, "succeeded").await;
@@ -302,7 +302,7 @@ async fn repeat_allow_runs_like_calls_again() {
 async fn a_failing_or_full_upstream_is_spared_further_calls() {
     let mock = Mock::slow(|request| {
         if request.path().ends_with("slow") {
-            (ok(json!({})), Duration::from_secs(1))
+            (ok(json!({})), Duration::from_secs(3))
         } else {
             (Some(web::json(503, &json!({}))), Duration::ZERO)
         }

@@ -3,6 +3,7 @@
 use protocol::json::{At, json};
 
 use crate::mocks::{Mock, Scene, held, ok, shop};
+use crate::support::until;
 
 #[tokio::test]
 async fn undo_puts_back_the_captured_value_once_and_not_after_a_later_write() {
@@ -75,16 +76,13 @@ async fn a_step_with_no_undo_leaves_it_stuck_and_says_what_was_done() {
 
 #[tokio::test]
 async fn resolving_one_step_lets_the_saga_go_on_or_unwind() {
-    let (scene, mock) = trip("timeout: 500ms").await;
+    let (scene, mock) = trip("timeout: 2s").await;
     for (who, found, rest) in [("ann", "succeeded", "car"), ("ben", "failed", "cancel-flight")] {
         let outcome = scene.host(who).await.call("book", &json!({ "lose": ["/hotel"] })).await.unwrap();
         scene.reaches(&outcome, "stuck").await;
         assert_eq!(done(&mock), "flight hotel");
-        scene
-            .world
-            .run(&format!("ops resolve {} --outcome {found} --note Checked", outcome.own("operation")))
-            .await
-            .ok();
+        let resolve = format!("ops resolve {} --outcome {found} --note Checked", outcome.own("operation"));
+        until("no send can still leave", async || scene.world.run(&resolve).await.status == 0).await;
         scene.reaches(&outcome, found).await;
         assert_eq!(done(&mock), rest);
     }
