@@ -56,83 +56,78 @@ fn tools(count: usize) -> String {
     json!({ "resultType": "complete", "ttlMs": 60_000, "cacheScope": "private", "tools": (0..count).map(tool).collect::<Vec<_>>() }).to_string()
 }
 
-#[derive(Default)]
-struct Canned {
-    lists: HashMap<usize, String>,
+/// Made once for all connections, or a gateway's start would be timed with the making of it.
+fn list(count: usize) -> &'static str {
+    static LISTS: LazyLock<parking_lot::Mutex<HashMap<usize, &str>>> = LazyLock::new(Default::default);
+    LISTS.lock().entry(count).or_insert_with(|| tools(count).leak())
 }
 
-impl Canned {
-    /// Appends the response, if the message has one. Returns false for the tool that never answers.
-    fn respond(&mut self, kind: &str, count: usize, message: Vec<u8>, out: &mut Vec<u8>) -> bool {
-        let message = Document::from_bytes(message, 64).unwrap_or_default();
-        let (Some(id), Some(method)) = (message.root().get("id"), message.root().text("method")) else { return true };
-        let (member, value) = match (&*method, kind) {
-            ("tools/call", _) => match RESULTS.get(&*message.root().get("params").unwrap().text("name").unwrap()) {
-                Some(result) => ("result", result.as_str()),
-                None => return false,
-            },
-            ("tools/list", _) => ("result", self.lists.entry(count).or_insert_with(|| tools(count)).as_str()),
-            ("server/discover", "mcp" | "sse") => (
-                "result",
-                r#"{"resultType":"complete","ttlMs":60000,"cacheScope":"private","supportedVersions":["2026-07-28"],"capabilities":{"tools":{}}}"#,
-            ),
-            ("initialize", _) => (
-                "result",
-                r#"{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"canned","version":"1"}}"#,
-            ),
-            ("ping", _) => ("result", "{}"),
-            _ => ("error", r#"{"code":-32601,"message":"Method not found"}"#),
-        };
-        let (before, after) = if kind == "sse" { ("data: ", "\n\n") } else { ("", "") };
-        [before, r#"{"jsonrpc":"2.0","id":"#, id.raw(), ",\"", member, "\":", value, "}", after]
-            .iter()
-            .for_each(|part| out.extend(part.as_bytes()));
-        true
-    }
+/// Appends the response, if the message has one. Returns false for the tool that never answers.
+fn respond(kind: &str, count: usize, message: Vec<u8>, out: &mut Vec<u8>) -> bool {
+    let message = Document::from_bytes(message, 64).unwrap_or_default();
+    let (Some(id), Some(method)) = (message.root().get("id"), message.root().text("method")) else { return true };
+    let (member, value) = match (&*method, kind) {
+        ("tools/call", _) => match RESULTS.get(&*message.root().get("params").unwrap().text("name").unwrap()) {
+            Some(result) => ("result", result.as_str()),
+            None => return false,
+        },
+        ("tools/list", _) => ("result", list(count)),
+        ("server/discover", "mcp" | "sse") => (
+            "result",
+            r#"{"resultType":"complete","ttlMs":60000,"cacheScope":"private","supportedVersions":["2026-07-28"],"capabilities":{"tools":{}}}"#,
+        ),
+        ("initialize", _) => (
+            "result",
+            r#"{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"canned","version":"1"}}"#,
+        ),
+        ("ping", _) => ("result", "{}"),
+        _ => ("error", r#"{"code":-32601,"message":"Method not found"}"#),
+    };
+    let (before, after) = if kind == "sse" { ("data: ", "\n\n") } else { ("", "") };
+    [before, r#"{"jsonrpc":"2.0","id":"#, id.raw(), ",\"", member, "\":", value, "}", after]
+        .iter()
+        .for_each(|part| out.extend(part.as_bytes()));
+    true
+}
 
-    async fn converse(mut self, mut stream: impl AsyncRead + AsyncWrite + Unpin) -> Option<()> {
-        let (mut input, mut body, mut out) = (Vec::with_capacity(8192), Vec::new(), Vec::new());
-        loop {
-            stream.read_buf(&mut input).await.ok().filter(|read| *read > 0)?;
-            let Some((head, rest)) = str::from_utf8(&input).ok()?.split_once("\r\n\r\n") else { continue };
-            let length = head
-                .lines()
-                .filter_map(|line| line.split_once(": "))
-                .find(|(name, _)| name.eq_ignore_ascii_case("content-length"))
-                .map_or(0, |(_, length)| length.parse().unwrap());
-            if rest.len() < length {
-                continue;
-            }
-            let mut path = head.split(' ').nth(1)?.split(['/', '?']).skip(1);
-            let (kind, name) = (path.next()?, path.next().unwrap_or_default());
-            if kind == "records" {
-                body.extend(VALUES[name].as_bytes());
-            } else if !self.respond(kind, name.parse().unwrap_or(10), rest.into(), &mut body) {
-                input.clear();
-                continue;
-            }
-            let status = if !body.is_empty() {
-                "200 OK"
-            } else if head.starts_with("POST") {
-                "202 Accepted"
-            } else {
-                "405 Method Not Allowed"
-            };
-            let (media, session) = (
-                if kind == "sse" { "text/event-stream" } else { "application/json" },
-                if kind == "legacy" { "mcp-session-id: canned\r\n" } else { "" },
-            );
-            write!(
-                out,
-                "HTTP/1.1 {status}\r\ncontent-type: {media}\r\n{session}content-length: {}\r\n\r\n",
-                body.len()
-            )
-            .ok()?;
-            out.append(&mut body);
-            stream.write_all(&out).await.and(stream.flush().await).ok()?;
-            input.clear();
-            out.clear();
+async fn converse(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> Option<()> {
+    let (mut input, mut body, mut out) = (Vec::with_capacity(8192), Vec::new(), Vec::new());
+    loop {
+        stream.read_buf(&mut input).await.ok().filter(|read| *read > 0)?;
+        let Some((head, rest)) = str::from_utf8(&input).ok()?.split_once("\r\n\r\n") else { continue };
+        let length = head
+            .lines()
+            .filter_map(|line| line.split_once(": "))
+            .find(|(name, _)| name.eq_ignore_ascii_case("content-length"))
+            .map_or(0, |(_, length)| length.parse().unwrap());
+        if rest.len() < length {
+            continue;
         }
+        let mut path = head.split(' ').nth(1)?.split(['/', '?']).skip(1);
+        let (kind, name) = (path.next()?, path.next().unwrap_or_default());
+        if kind == "records" {
+            body.extend(VALUES[name].as_bytes());
+        } else if !respond(kind, name.parse().unwrap_or(10), rest.into(), &mut body) {
+            input.clear();
+            continue;
+        }
+        let status = if !body.is_empty() {
+            "200 OK"
+        } else if head.starts_with("POST") {
+            "202 Accepted"
+        } else {
+            "405 Method Not Allowed"
+        };
+        let (media, session) = (
+            if kind == "sse" { "text/event-stream" } else { "application/json" },
+            if kind == "legacy" { "mcp-session-id: canned\r\n" } else { "" },
+        );
+        write!(out, "HTTP/1.1 {status}\r\ncontent-type: {media}\r\n{session}content-length: {}\r\n\r\n", body.len())
+            .ok()?;
+        out.append(&mut body);
+        stream.write_all(&out).await.and(stream.flush().await).ok()?;
+        input.clear();
+        out.clear();
     }
 }
 
@@ -144,10 +139,8 @@ pub async fn start(tls: Option<TlsAcceptor>) -> u16 {
         while let Ok((stream, _)) = listener.accept().await {
             stream.set_nodelay(true).unwrap();
             match tls.clone() {
-                None => tokio::spawn(Canned::default().converse(stream)),
-                Some(tls) => {
-                    tokio::spawn(async move { Canned::default().converse(tls.accept(stream).await.ok()?).await })
-                }
+                None => tokio::spawn(converse(stream)),
+                Some(tls) => tokio::spawn(async move { converse(tls.accept(stream).await.ok()?).await }),
             };
         }
     });
@@ -156,10 +149,10 @@ pub async fn start(tls: Option<TlsAcceptor>) -> u16 {
 
 pub fn on_stdio() {
     crate::rig::pin(1);
-    let (mut canned, mut output) = (Canned::default(), std::io::stdout().lock());
+    let mut output = std::io::stdout().lock();
     for line in std::io::stdin().lock().split(b'\n').map_while(Result::ok) {
         let mut out = Vec::new();
-        canned.respond("mcp", 10, line, &mut out);
+        respond("mcp", 10, line, &mut out);
         out.extend((!out.is_empty()).then_some(b'\n'));
         Write::write_all(&mut output, &out).unwrap();
     }

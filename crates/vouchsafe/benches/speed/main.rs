@@ -10,6 +10,7 @@
 mod canned;
 mod cases;
 mod commands;
+mod layout;
 mod limits;
 mod rig;
 #[path = "../../tests/it/support/mod.rs"]
@@ -32,6 +33,8 @@ enum Suite {
     History,
     /// Half an hour at full load
     Soak,
+    /// Measure nothing, but write the list of functions that the linker keeps together. It needs valgrind
+    Layout,
     /// Only be the canned upstream, on standard input and output
     #[value(hide = true)]
     Upstream,
@@ -69,6 +72,7 @@ async fn main() {
         Suite::Commands => commands::run(&rig).await,
         Suite::Large => limits::large(&rig).await,
         Suite::History => limits::history(&rig).await,
+        Suite::Layout => layout::write(&rig).await,
         Suite::Soak | Suite::Upstream => limits::soak(&rig).await,
     }
 }
