@@ -9,10 +9,11 @@ fn main() -> io::Result<()> {
     // Not every linker takes a script, so one who has chosen a linker or flags gets that linker's own layout.
     let is_usual = setting("CARGO_ENCODED_RUSTFLAGS").is_empty() && setting("RUSTC_LINKER").is_empty();
     if is_usual && setting("PROFILE") == "release" && setting("TARGET").ends_with("-linux-gnu") {
-        let sections = |name| format!(".text.{name}* .text.unlikely.{name}*\n");
-        let sections: String = include_str!("layout.txt").lines().map(sections).collect();
+        let sections = |name: &str| format!(".text.{name}* .text.unlikely.{name}*\n");
+        let group = |names: &str| format!("*({})\n", names.lines().map(sections).collect::<String>());
+        let groups: String = include_str!("layout.txt").split("\n\n").map(group).collect();
         let script = Path::new(&setting("OUT_DIR")).join("layout.ld");
-        fs::write(&script, format!("SECTIONS {{ .text.serving : {{ *({sections}) }} }} INSERT BEFORE .text;"))?;
+        fs::write(&script, format!("SECTIONS {{ .text.serving : {{ {groups} }} }} INSERT BEFORE .text;"))?;
         println!("cargo::rustc-link-arg-bins=-T{}", script.display());
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! Writes `layout.txt` for the build script: how the names begin of the functions that serving runs.
+//! Writes `layout.txt` for the build script: how the names begin of the functions that serving runs, in groups
+//! with an empty line between them.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -21,21 +22,8 @@ fn stem(symbol: &str) -> &str {
         .unwrap_or(symbol)
 }
 
-pub async fn write(rig: &Rig) {
-    let mut prepared = READ.prepare(rig).await;
-    let valgrind = "valgrind --quiet --tool=callgrind --demangle=no --compress-strings=no --callgrind-out-file=ran.txt";
-    prepared.world.launcher = valgrind.split(' ').map(str::to_owned).collect();
-    let (world, load) = (&prepared.world, &prepared.load);
-    let node = world.serve().await;
-    // Together they last long enough for each background worker to have had its turn.
-    for tool in ["small", "large", "save", ""] {
-        rig.measure(&Load { tool: tool.to_owned(), connections: 8, ..load.clone() }, &node.child, 10).await;
-    }
-    // Written now, or it would list the code that stops a server too.
-    Output::of(world.program(&["callgrind_control", "--dump", &node.child.id().unwrap().to_string()]), "").await.ok();
-
-    let (profile, table) =
-        (world.read("ran.txt.1"), Output::of(world.program(&["nm", "--print-size", BINARY]), "").await.ok());
+/// The shortest starts of names that cover the functions in callgrind's profile, a line each.
+fn cover(profile: &str, table: &str) -> String {
     let ran: HashSet<_> = profile.lines().filter_map(|line| line.strip_prefix("fn=")?.split('\'').next()).collect();
     let symbols = Vec::from_iter(table.lines().filter_map(|line| match Vec::from_iter(line.split(' '))[..] {
         [address, size, "t" | "T", name] => Some((address, i64::from_str_radix(size, 16).unwrap(), name)),
@@ -62,7 +50,31 @@ pub async fn write(rig: &Rig) {
         .iter()
         .map(|name| (1..name.len()).map(|length| &name[..length]).find(takes_little).unwrap_or(name))
         .collect();
-    let lines: String = starts.iter().flat_map(|start| [start, "\n"]).collect();
-    std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/layout.txt"), lines).unwrap();
-    println!("Wrote {} lines to layout.txt. The next release build uses them.", starts.len());
+    starts.iter().flat_map(|start| [start, "\n"]).collect()
+}
+
+pub async fn write(rig: &Rig) {
+    let mut prepared = READ.prepare(rig).await;
+    let valgrind = "valgrind --quiet --tool=callgrind --demangle=no --compress-strings=no --callgrind-out-file=ran";
+    prepared.world.launcher = valgrind.split(' ').map(str::to_owned).collect();
+    let (world, load) = (&prepared.world, &prepared.load);
+    let (node, table) =
+        (world.serve().await, Output::of(world.program(&["nm", "--print-size", BINARY]), "").await.ok());
+    let (mut profiles, mut groups) = (String::new(), Vec::<String>::new());
+    // Starting and reading come first, and last long enough for each background worker to have had its turn.
+    for (tools, seconds) in [(&["small"][..], 35), (&["save", "large", ""], 3)] {
+        for tool in tools {
+            rig.measure(&Load { tool: tool.to_string(), ..load.clone() }, &node.child, seconds).await;
+        }
+        Output::of(world.program(&["callgrind_control", "--dump", &node.child.id().unwrap().to_string()]), "")
+            .await
+            .ok();
+        profiles += &world.read(&format!("ran.{}", groups.len() + 1));
+        let known: HashSet<_> = groups.iter().flat_map(|group| group.lines()).collect();
+        let group =
+            cover(&profiles, &table).split_inclusive('\n').filter(|line| !known.contains(line.trim())).collect();
+        groups.push(group);
+    }
+    std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/layout.txt"), groups.join("\n")).unwrap();
+    println!("Wrote layout.txt. The next release build uses it.");
 }
